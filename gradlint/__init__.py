@@ -1,0 +1,3 @@
+"""A linter for PyTorch code."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The `--gradlint` option of pytest."""

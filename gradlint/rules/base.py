@@ -1,0 +1,55 @@
+"""What a rule is, and what it hands to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from gradlint.analysis.sites import Evidence, Site
+from gradlint.sources.edits import Fix
+
+if TYPE_CHECKING:
+    from gradlint.analysis.facts import Facts
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A finding before the engine gives it a position and applies suppressions."""
+
+    site: Site
+    message: str
+    remedy: str
+    evidence: tuple[Evidence, ...] = ()
+    fix: Fix | None = None
+
+
+class Rule:
+    """Base of all rules. A subclass's docstring is its page in the manual.
+
+    The catalogue reads `code`, `name` and `opt_in` without importing the module, so they are
+    literals.
+    """
+
+    code: ClassVar[str]
+    name: ClassVar[str]
+    opt_in: ClassVar[bool] = False
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        """Yield the faults in one file.
+
+        The engine drops those that lie in other files, and keeps the first for each node.
+        """
+        return iter(())
+
+    @staticmethod
+    def finding(
+        site: Site,
+        message: str,
+        *,
+        remedy: str,
+        evidence: Iterable[Evidence | None] = (),
+        fix: Fix | None = None,
+    ) -> Diagnostic:
+        steps = dict.fromkeys(step for step in evidence if step is not None)
+        return Diagnostic(site, message, remedy, tuple(steps), fix)
