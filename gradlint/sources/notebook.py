@@ -1,0 +1,101 @@
+"""Jupyter notebooks: their code cells, read as one module."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from gradlint.sources import magics
+from gradlint.sources.decoding import unify_newlines
+from gradlint.sources.errors import SourceError
+from gradlint.sources.limits import check_size
+from gradlint.sources.parsing import parse
+from gradlint.sources.source import Cell, Source
+
+_INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
+_RESAVE = "open the notebook in Jupyter and save it again, or exclude it"
+
+
+def read_notebook(document: str, path: Path, max_size: int) -> Source:
+    cells = {
+        number: code for number, code in code_cells(document).items() if magics.is_python(code)
+    }
+    check_size(sum(len(code.encode(errors="replace")) for code in cells.values()), max_size)
+    text, written, placed, broken = [], [], [], []
+    offset = 0
+    for number, code in cells.items():
+        python = magics.neutralise(code)
+        # IPython lets a whole cell be indented.
+        opening = "if True:\n" if _INDENTED.match(python) else ""
+        try:
+            parse(f"{opening}{python}\n")
+        except SourceError as error:
+            error.cell = number
+            error.line = min(max(error.line - opening.count("\n"), 1), code.count("\n") + 1)
+            broken.append(error.with_traceback(None))
+            opening, python = "", magics.blank(code)
+        offset += len(opening)
+        placed.append(Cell(number, offset, offset + len(code)))
+        offset += len(code) + 1
+        text.append(f"{opening}{python}\n")
+        written.append(f"{opening}{code}\n")
+    module = "".join(text)
+    return Source(path, module, parse(module), "".join(written), placed, broken)
+
+
+def code_cells(document: str) -> dict[int, str]:
+    """Each code cell by its number among all cells. A notebook in another language has none."""
+    notebook = _load(document)
+    if not _is_python(notebook.get("metadata")):
+        return {}
+    cells = {}
+    for number, cell in enumerate(notebook["cells"], 1):
+        if not isinstance(cell, dict):
+            raise SourceError(f"not a notebook: cell {number} is not a JSON object", _RESAVE)
+        editor_language = _lookup(cell, "metadata", "vscode", "languageId") or "python"
+        if cell.get("cell_type") != "code" or editor_language != "python":
+            continue
+        source = cell.get("source", "")
+        lines = source if isinstance(source, list) else [source]
+        if not all(isinstance(line, str) for line in lines):
+            raise SourceError(f"not a notebook: the source of cell {number} is not text", _RESAVE)
+        cells[number] = unify_newlines("".join(lines))
+    return cells
+
+
+def _load(document: str) -> dict[str, Any]:
+    if not document.strip():
+        raise SourceError("the notebook is an empty file, not valid JSON", _RESAVE)
+    try:
+        notebook = json.loads(document)
+    except json.JSONDecodeError as error:
+        reason = f"the notebook is not valid JSON: {error.msg.removesuffix(' at')}"
+        remedy = "repair the JSON; a merge conflict or a cut-off download is the usual cause"
+        raise SourceError(reason, remedy, error.lineno, error.colno) from None
+    except (RecursionError, ValueError):
+        raise SourceError("the notebook's JSON is too deep or too large to read", _RESAVE) from None
+    version = notebook.get("nbformat") if isinstance(notebook, dict) else None
+    if isinstance(version, int) and version < 4:
+        raise SourceError(
+            f"the notebook is in nbformat {version}; only nbformat 4 is supported",
+            "convert it with `jupyter nbconvert --to notebook --inplace`",
+        )
+    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
+        raise SourceError("not a notebook: the JSON has no list of cells", _RESAVE)
+    return notebook
+
+
+def _is_python(metadata: object) -> bool:
+    language = _lookup(metadata, "kernelspec", "language") or _lookup(
+        metadata, "language_info", "name"
+    )
+    if language:
+        return "python" in str(language).lower()
+    kernel = str(_lookup(metadata, "kernelspec", "name")).lower()
+    return kernel != "ir" and not kernel.startswith("julia")
+
+
+def _lookup(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,93 @@
+"""The analysis's only way to other files, which notes what a result depends on."""
+
+import os
+from pathlib import Path
+
+from gradlint.sources.errors import SourceError
+from gradlint.sources.files import Content, Files, digest_of
+from gradlint.sources.limits import MAX_FILE_SIZE
+from gradlint.sources.source import Source
+from gradlint.sources.store import STORE, build_source, text_of
+
+
+class Reader:
+    """Serves the check of one file. Within it, a path always gives the same answer."""
+
+    def __init__(self, files: Files | None = None, max_size: int = MAX_FILE_SIZE) -> None:
+        self._files = files or Files()
+        self._max_size = max_size
+        self._sources: dict[str, Source | None] = {}
+        self._texts: dict[str, str | None] = {}
+        # What the cache must find unchanged, by path.
+        self.digests: dict[str, str] = {}
+        self.kinds: dict[str, str] = {}
+
+    def open(self, path: Path, content: Content | None = None) -> Source:
+        """Parse the file to be checked, from `content` if given, or raise SourceError."""
+        name = os.fspath(path)
+        parsed = self._parse(name, content)
+        if isinstance(parsed, SourceError):
+            raise parsed.with_traceback(None)
+        self._sources[name], self._texts[name] = parsed, parsed.text
+        return parsed
+
+    def load(self, path: Path) -> Source | None:
+        """The parsed file; None when it is missing, unparsable or over a limit."""
+        name = os.fspath(path)
+        if name not in self._sources:
+            parsed = self._parse(name, None)
+            self._sources[name] = parsed if isinstance(parsed, Source) else None
+        return self._sources[name]
+
+    def text(self, path: Path) -> str | None:
+        """The decoded file, without the cost of parsing it."""
+        name = os.fspath(path)
+        if name not in self._texts:
+            self._texts[name] = None
+            try:
+                self._texts[name] = text_of(self._read(name), name)
+            except SourceError:
+                return None
+        return self._texts[name]
+
+    def exists(self, path: Path) -> bool:
+        return self._kind(os.fspath(path)) != "missing"
+
+    def is_dir(self, path: Path) -> bool:
+        return self._kind(os.fspath(path)) == "folder"
+
+    def _kind(self, name: str) -> str:
+        kind = self.kinds.get(name)
+        if kind is None:
+            kind = self.kinds[name] = "file" if self._sources.get(name) else self._files.kind(name)
+        return kind
+
+    def _read(self, name: str) -> Content:
+        try:
+            content = self._files.read(name, self._max_size)
+        except SourceError:
+            self._note(name, "")
+            raise
+        self._note(name, digest_of(content))
+        return content
+
+    def _note(self, name: str, digest: str) -> None:
+        if self.digests.setdefault(name, digest) != digest:
+            self.digests[name] = "changed while it was read"
+
+    def _parse(self, name: str, content: Content | None) -> Source | SourceError:
+        digest = self._files.digest(name, self._max_size) if content is None else digest_of(content)
+        parsed = STORE.get(name, digest, self._max_size)
+        if parsed is None:
+            try:
+                if content is None:
+                    content = self._read(name)
+                    digest = digest_of(content)
+                parsed = build_source(content, name, self._max_size)
+            except SourceError as error:
+                parsed = error.with_traceback(None)
+            if content is None:
+                return parsed
+            STORE.put(name, digest, self._max_size, parsed)
+        self._note(name, digest)
+        return parsed
