@@ -8,7 +8,7 @@ import re
 from gradlint.sources.limits import STRING_OR_COMMENT
 
 # A letter that looks like `!`: a name that nothing defines, so its value is unknown.
-_UNKNOWN = "\u01c3"
+UNKNOWN_NAME = "\u01c3"
 # These run their body once, in the notebook's own namespace.
 _PYTHON_CELL_MAGICS = frozenset({"time", "capture", "prun", "debug"})
 _CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*%%(\w*)")
@@ -45,11 +45,11 @@ def neutralise(cell: str) -> str:
     while start < len(cell):
         if timed := _TIMED_ASSIGNMENT.match(cell, start):
             end = timed.end()
-            pieces += [cell[start : timed.start(1)], f"{_UNKNOWN};".ljust(len(timed[1]))]
+            pieces += [cell[start : timed.start(1)], f"{UNKNOWN_NAME};".ljust(len(timed[1]))]
         elif magic := next(filter(None, (form.match(cell, start) for form in _MAGICS)), None):
             end = magic.end(1)
             # `%%time` above an indented body must not become a statement of its own.
-            name = "#" if magic[1].startswith("%%") else _UNKNOWN
+            name = "#" if magic[1].startswith("%%") else UNKNOWN_NAME
             pieces += [cell[start : magic.start(1)], name, blank(magic[1][1:])]
         else:
             end = _end_of_statement(cell, start)

@@ -1,0 +1,14 @@
+"""The `gradlint` command."""
+
+import sys
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    try:
+        from gradlint.cli.group import gradlint
+
+        gradlint(prog_name="gradlint")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

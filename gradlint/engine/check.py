@@ -1,0 +1,166 @@
+"""Checking one file: the function behind the command, the flake8 plugin and the server."""
+
+import contextlib
+import os
+import traceback
+from pathlib import Path
+
+from gradlint import analysis
+from gradlint.engine.baseline import Entry, known_faults, split_known
+from gradlint.engine.findings import Finding, Result, not_checked
+from gradlint.engine.headroom import with_headroom
+from gradlint.engine.locating import place
+from gradlint.engine.suppression import apply_noqas, withhold_fixes
+from gradlint.rules.catalogue import NOT_CHECKED, UNUSED_NOQA, all_rules
+from gradlint.settings import Settings, SettingsFinder
+from gradlint.sources.decoding import unify_newlines
+from gradlint.sources.discovery import absolute
+from gradlint.sources.errors import SourceError
+from gradlint.sources.files import Content, Files, is_notebook
+from gradlint.sources.limits import MAX_FILE_SIZE
+from gradlint.sources.noqa import find_noqas, skips_file
+from gradlint.sources.reader import Reader
+from gradlint.sources.source import Source
+
+
+def check(
+    path: Path,
+    text: Content | None = None,
+    *,
+    settings: Settings | None = None,
+    files: Files | None = None,
+    obey_noqa: bool = True,
+) -> Result:
+    """Check the file at `path`, or `text` as if it were saved there.
+
+    `settings` defaults to the nearest pyproject.toml's; excludes are the caller's business. `files`
+    may hold other unsaved buffers. Only SettingsError is raised: a file that cannot be checked is a
+    finding, and a fault of ours goes into `Result.errors`. Safe to call from any thread.
+    """
+    path = absolute(path)
+    settings = settings or SettingsFinder().for_file(path)
+    known = known_faults(settings.baseline, path)
+    return with_headroom(_FileCheck(path, text, settings, files or Files(), known, obey_noqa).run)
+
+
+def preload(codes: frozenset[str]) -> None:
+    """Import the rules now, so that forked workers need not each do it."""
+    for code in codes:
+        with contextlib.suppress(Exception):  # reported when the rule is run
+            all_rules()[code].load()
+
+
+class _FileCheck:
+    def __init__(
+        self,
+        path: Path,
+        content: Content | None,
+        settings: Settings,
+        files: Files,
+        known: tuple[Entry, ...],
+        obey_noqa: bool,
+    ) -> None:
+        self._path = path
+        self._content = content
+        self._settings = settings
+        self._known = known
+        self._obey_noqa = obey_noqa
+        self._codes = settings.codes_for(path)
+        self._reader = Reader(files, settings.max_file_size)
+        self._errors: list[str] = []
+        self._parsed_parts = 0
+        self._round_trips = True
+
+    def run(self) -> Result:
+        reported: list[Finding] = []
+        suppressed: list[Finding] = []
+        try:
+            reported, suppressed = self._check(self._reader.open(self._path, self._content))
+        except SourceError as error:
+            reported = self._refuse(error)
+        except (RecursionError, MemoryError) as error:
+            cause = (
+                "it is nested too deeply" if isinstance(error, RecursionError) else "out of memory"
+            )
+            reported = self._refuse(SourceError(cause, "simplify the file, or exclude it"))
+            self._reader.digests[str(self._path)] = ""  # not worth remembering
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in libcst's native code is no Exception
+            self._note_error("the analysis", error)
+        reported.sort(key=lambda finding: finding.order)
+        new, old = split_known(reported, self._known)
+        return Result(
+            tuple(withhold_fixes(new, suppressed + old)),
+            tuple(self._errors),
+            len(old),
+            self._parsed_parts,
+            self._round_trips,
+            self._reader.digests,
+            self._reader.kinds,
+        )
+
+    def _check(self, source: Source) -> tuple[list[Finding], list[Finding]]:
+        self._parsed_parts = (len(source.cells) or 1) - len(source.broken_cells)
+        if skips_file(source.text):
+            return [], []
+        findings, ran = self._run_rules(source)
+        if NOT_CHECKED in self._codes:
+            cells = {cell.number: source.written[cell.start : cell.end] for cell in source.cells}
+            for error in source.broken_cells:
+                findings += self._unless_noqa(error, cells[error.cell or 0])
+        suppressed: list[Finding] = []
+        if self._obey_noqa:
+            findings, suppressed = apply_noqas(source, findings, ran)
+        if any(finding.fix for finding in findings):
+            self._round_trips = source.tree.code == source.text
+        return findings, suppressed
+
+    def _run_rules(self, source: Source) -> tuple[list[Finding], set[str]]:
+        ran = set(self._codes & {NOT_CHECKED, UNUSED_NOQA})
+        findings: list[Finding] = []
+        if self._codes == ran:
+            return findings, ran
+        facts = analysis.analyse(source, self._reader, self._settings.source_roots)
+        for code in sorted(self._codes - ran):
+            seen = set()
+            try:
+                for diagnostic in all_rules()[code].load()().check(facts):
+                    if diagnostic.site.source is source and diagnostic.site.node not in seen:
+                        seen.add(diagnostic.site.node)
+                        findings.append(place(code, diagnostic))
+            except Exception as error:
+                self._note_error(f"rule {code}", error)
+            else:
+                ran.add(code)
+        return findings, ran
+
+    def _refuse(self, error: SourceError) -> list[Finding]:
+        text = "" if is_notebook(self._path) else self._best_effort_text()
+        if NOT_CHECKED not in self._codes or skips_file(text):
+            return []
+        return self._unless_noqa(error, text)
+
+    def _unless_noqa(self, error: SourceError, text: str) -> list[Finding]:
+        line = "".join(text.split("\n", error.line)[error.line - 1 : error.line])
+        if self._obey_noqa and any(noqa.covers(NOT_CHECKED) for noqa in find_noqas(line)):
+            return []
+        return [not_checked(str(self._path), error, None if "\0" in text else text)]
+
+    def _best_effort_text(self) -> str:
+        """Enough of a refused file to show the line and to find `skip-file`."""
+        content = self._reader.text(self._path) if self._content is None else self._content
+        if content is None and os.path.isfile(self._path):
+            with contextlib.suppress(OSError), open(self._path, "rb") as file:
+                content = file.read(MAX_FILE_SIZE)
+        if isinstance(content, bytes):
+            content = content.decode("utf-8-sig", "replace")
+        return unify_newlines(content or "")
+
+    def _note_error(self, culprit: str, error: BaseException) -> None:
+        frame = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+        place_in_ours = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+        summary = f"{type(error).__name__}: {error}"[:300]
+        self._errors.append(f"internal error in {culprit}: {summary} ({place_in_ours})")
+        if os.environ.get("GRADLINT_TRACEBACK"):
+            traceback.print_exception(error)

@@ -1,0 +1,93 @@
+"""What a check gives: plain data, with no tree behind it.
+
+Lines and columns count from 1, in code points, and ends are exclusive. In a notebook, lines count
+from the top of the cell, and cells from 1 with markdown included.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gradlint.rules.catalogue import NOT_CHECKED, all_rules
+from gradlint.sources.errors import SourceError
+
+
+class Location(NamedTuple):
+    path: str  # absolute
+    cell: int | None
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    excerpt: tuple[str, ...] = ()  # the first few lines from `line` on, for display
+
+
+class Note(NamedTuple):
+    """One piece of evidence, in any file."""
+
+    location: Location
+    message: str
+
+
+class TextEdit(NamedTuple):
+    """Replace a range of the finding's file with `text`, whose lines end in a line feed."""
+
+    cell: int | None
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+class Repair(NamedTuple):
+    """A fix: edits that are applied together or not at all."""
+
+    title: str
+    safe: bool
+    edits: tuple[TextEdit, ...]
+
+
+class Finding(NamedTuple):
+    code: str
+    message: str
+    remedy: str
+    location: Location
+    evidence: tuple[Note, ...] = ()
+    fix: Repair | None = None
+    # What a baseline knows it by: the code at fault, and the definitions around it.
+    snippet: str = ""
+    scope: str = ""
+
+    @property
+    def name(self) -> str:
+        return all_rules()[self.code].name
+
+    @property
+    def order(self) -> tuple[str, int, int, int, str, str]:
+        at = self.location
+        return at.path, at.cell or 0, at.line, at.column, self.code, self.message
+
+
+class Result(NamedTuple):
+    """The outcome for one file."""
+
+    findings: tuple[Finding, ...] = ()
+    # Faults of gradlint itself. Each names the rule; the caller adds the file.
+    errors: tuple[str, ...] = ()
+    baselined: int = 0
+    # 1 for a module that parses; for a notebook, the number of cells that do.
+    parsed_parts: int = 0
+    # False when the file has fixes but libcst does not give its text back exactly.
+    round_trips: bool = True
+    # The files that were read, and the paths that were looked for.
+    digests: Mapping[str, str] = {}
+    kinds: Mapping[str, str] = {}
+
+
+def not_checked(path: str, error: SourceError, text: str | None = None) -> Finding:
+    """GRD001. `text` is that of the file or cell, where there is one to show."""
+    line, column = error.line, error.column
+    excerpt = tuple(row[:500] for row in (text or "").split("\n", line)[line - 1 : line] if row)
+    location = Location(path, error.cell, line, column, line, column + 1, excerpt)
+    what = "cell" if error.cell else "file"
+    return Finding(NOT_CHECKED, f"{what} not checked: {error.reason}", error.remedy, location)

@@ -1,0 +1,121 @@
+"""Worker processes that may die without taking the run with them.
+
+The standard pools hang or give up every pending job when a worker is killed, and cannot keep
+neighbouring files on one worker, where they share their parsed imports.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+_MOST_WORKERS = 8
+# With less code than this, a worker spends its time parsing what another has parsed already.
+_BYTES_A_WORKER = 60_000
+
+
+class Death(NamedTuple):
+    """Stands in for the result of the file that a worker died on."""
+
+    cause: str
+
+
+def default_jobs(total_size: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, _MOST_WORKERS, total_size // _BYTES_A_WORKER))
+
+
+def plan(sizes: Mapping[Path, int], jobs: int) -> list[deque[Path]]:
+    """Give each worker a stretch of neighbouring files, with any outsized ones first."""
+    total = sum(sizes.values()) + len(sizes)
+    stretches: list[list[Path]] = [[] for _ in range(jobs)]
+    before = 0
+    for path in sorted(sizes):
+        stretches[before * jobs // total].append(path)
+        before += sizes[path] + 1
+    outsized = total // (jobs * 20)
+    return [deque(sorted(s, key=lambda path: -max(sizes[path], outsized))) for s in stretches]
+
+
+def run_in_workers(
+    work: Callable[[Path], T], sizes: Mapping[Path, int], jobs: int
+) -> Iterator[tuple[Path, T | Death]]:
+    """Yield each file's result as it comes. An idle worker helps the one furthest behind."""
+    queues = plan(sizes, min(jobs, len(sizes)))
+    workers: list[_Worker[T]] = []
+    busy: dict[object, tuple[_Worker[T], deque[Path], Path]] = {}
+
+    def assign(worker: "_Worker[T] | None", queue: deque[Path]) -> None:
+        if not any(queues):
+            return
+        if worker is None:
+            worker = _Worker(work, [other.pipe for other in workers])
+            workers.append(worker)
+        path = queue.popleft() if queue else max(queues, key=len).pop()
+        worker.send(path)
+        busy[worker.pipe] = (worker, queue, path)
+
+    try:
+        for queue in queues:
+            assign(None, queue)
+        while busy:
+            for pipe in wait([worker.pipe for worker, _, _ in busy.values()]):
+                worker, queue, path = busy.pop(pipe)
+                result = worker.receive()
+                assign(None if isinstance(result, Death) else worker, queue)
+                yield path, result
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+class _Worker(Generic[T]):
+    def __init__(self, work: Callable[[Path], T], siblings: list[Connection]) -> None:
+        # A fork starts with libcst and the rules imported, but is only dependable on Linux.
+        forks = sys.platform == "linux"
+        context = (
+            multiprocessing.get_context("fork") if forks else multiprocessing.get_context("spawn")
+        )
+        self.pipe, theirs = context.Pipe()
+        inherited = [self.pipe, *siblings] if forks else []
+        self._process = context.Process(target=_serve, args=(work, theirs, inherited), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def send(self, path: Path) -> None:
+        with contextlib.suppress(OSError):  # `receive` tells of the death
+            self.pipe.send(path)
+
+    def receive(self) -> T | Death:
+        try:
+            result: T = self.pipe.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            status = self._process.exitcode or 0
+            return Death((status < 0 and signal.strsignal(-status)) or f"exit status {status}")
+        return result
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self.pipe.close()
+
+
+def _serve(work: Callable[[Path], object], pipe: Connection, inherited: list[Connection]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    for other in inherited:
+        other.close()  # or the pipes would stay open, and we alive, after the parent is killed
+    gc.freeze()
+    gc.disable()  # each check collects what it should
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(work(pipe.recv()))

@@ -1,0 +1,1 @@
+"""GRD0: findings about the run itself, which the engine raises."""
