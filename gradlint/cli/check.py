@@ -10,6 +10,7 @@ import click
 
 from gradlint.cli.run import Request, run
 from gradlint.cli.streams import fail
+from gradlint.engine.findings import internal_error
 from gradlint.settings import Options, SettingsError
 
 _Function = Callable[..., None]
@@ -86,3 +87,5 @@ def check(**given: Any) -> None:
         fail(str(error))
     except OSError as error:  # no process can be started, say, or the working folder is gone
         fail(f"cannot run: {error}")
+    except Exception as error:  # a traceback would exit with 1, which means "findings"
+        fail(internal_error("the command", error))

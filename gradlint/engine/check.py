@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import traceback
 from pathlib import Path
 
 from gradlint import analysis
 from gradlint.engine.baseline import Entry, known_faults, split_known
-from gradlint.engine.findings import Finding, Result, not_checked
+from gradlint.engine.findings import Finding, Result, internal_error, not_checked
 from gradlint.engine.headroom import with_headroom
 from gradlint.engine.locating import place
 from gradlint.engine.suppression import apply_noqas, withhold_fixes
@@ -87,7 +86,7 @@ class _FileCheck:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in libcst's native code is no Exception
-            self._note_error("the analysis", error)
+            self._errors.append(internal_error("the analysis", error))
         reported.sort(key=lambda finding: finding.order)
         new, old = split_known(reported, self._known)
         return Result(
@@ -130,7 +129,7 @@ class _FileCheck:
                         seen.add(diagnostic.site.node)
                         findings.append(place(code, diagnostic))
             except Exception as error:
-                self._note_error(f"rule {code}", error)
+                self._errors.append(internal_error(f"rule {code}", error))
             else:
                 ran.add(code)
         return findings, ran
@@ -156,11 +155,3 @@ class _FileCheck:
         if isinstance(content, bytes):
             content = content.decode("utf-8-sig", "replace")
         return unify_newlines(content or "")
-
-    def _note_error(self, culprit: str, error: BaseException) -> None:
-        frame = traceback.extract_tb(error.__traceback__, limit=-1)[0]
-        place_in_ours = f"{os.path.basename(frame.filename)}:{frame.lineno}"
-        summary = f"{type(error).__name__}: {error}"[:300]
-        self._errors.append(f"internal error in {culprit}: {summary} ({place_in_ours})")
-        if os.environ.get("GRADLINT_TRACEBACK"):
-            traceback.print_exception(error)

@@ -4,6 +4,7 @@ Lines and columns count from 1, in code points, and ends are exclusive. In a not
 from the top of the cell, and cells from 1 with markdown included.
 """
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -91,3 +92,14 @@ def not_checked(path: str, error: SourceError, text: str | None = None) -> Findi
     location = Location(path, error.cell, line, column, line, column + 1, excerpt)
     what = "cell" if error.cell else "file"
     return Finding(NOT_CHECKED, f"{what} not checked: {error.reason}", error.remedy, location)
+
+
+def internal_error(culprit: str, error: BaseException) -> str:
+    import traceback
+
+    if os.environ.get("GRADLINT_TRACEBACK"):
+        traceback.print_exception(error)
+    frame = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+    summary = f"{type(error).__name__}: {error}"[:300]
+    origin = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return f"internal error in {culprit}: {summary} ({origin})"

@@ -10,7 +10,8 @@ MAX_FILE_SIZE = 2 * 1024 * 1024
 MAX_BRACKETS = 100
 MAX_CHAIN = 500
 # Nesting that the scan cannot see needs at least this many characters to overflow our stack.
-_HARMLESS_LENGTH = 4000
+_HARMLESS_LENGTH = 12_000
+_HUGE_FIELD = re.compile(r"\{[^{}]{1000}")
 
 STRING_OR_COMMENT = re.compile(
     r"""\#[^\n]*
@@ -50,7 +51,10 @@ def check_nesting(text: str) -> bool:
         literal = found[0]
         if literal[0] == "#":
             return " " * (end - start)
-        if end - start > _HARMLESS_LENGTH or literal[-1] != literal[0]:
+        huge = end - start > _HARMLESS_LENGTH or (
+            end - start > 1000 and _HUGE_FIELD.search(literal)
+        )
+        if huge or literal[-1] != literal[0]:  # an f-string's field may run over its line's end
             hidden = hidden or bool(_INTERPOLATED.search(text, max(start - 2, 0), start))
         return '"' * (end - start)
 

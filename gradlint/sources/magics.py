@@ -13,7 +13,8 @@ UNKNOWN_NAME = "\u01c3"
 _PYTHON_CELL_MAGICS = frozenset({"time", "capture", "prun", "debug"})
 _CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*%%(\w*)")
 _REST = r"(?:\\\n|[^\n])*"
-_TARGETS = r"[\w.(\[*][\w.,()\[\]*'\" ]*=(?!=)"
+_TARGET = r"""\*?\w+(?:\.\w+|\[(?:\w*|"\w*"|'\w*')\])*"""
+_TARGETS = rf"[(\[]?{_TARGET}(?: *, *{_TARGET})*,?[)\]]? *=(?!=)"
 _AUTOMAGICS = (
     "cat|cd|clear|conda|cp|env|history|less|ll|load|load_ext|ls|lsmagic|mamba|man|matplotlib|"
     "mkdir|more|mv|pip|pwd|reload_ext|autoreload|rm|rmdir|run|set_env|store|time|timeit|who|whos"

@@ -4,6 +4,9 @@ import ast
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import libcst as cst
 
@@ -19,6 +22,9 @@ _PYTHON_2 = re.compile(
 )
 _TRIAL = "import sys, libcst; libcst.parse_module(sys.stdin.buffer.read().decode())"
 _TRIAL_SECONDS = 60
+_VALIDATE = cst.CSTNode.__post_init__
+# Their validation finds syntax errors that the grammar lets through.
+_STILL_VALIDATED = (cst.ConcatenatedString, cst.Try, cst.ImportFrom, cst.Parameters)
 
 
 def parse(text: str) -> cst.Module:
@@ -29,12 +35,28 @@ def parse(text: str) -> cst.Module:
             "split the expression into smaller ones, or exclude the file",
         )
     try:
-        return cst.parse_module(text)
+        with _light_validation():
+            return cst.parse_module(text)
     except cst.ParserSyntaxError as error:
         line = None if error.message.startswith("tokenizer") else error.raw_line
         raise _syntax_error(text, line) from None
-    except (SyntaxError, cst.CSTValidationError, cst.CSTLogicError):
+    except cst.CSTValidationError as error:
+        raise _syntax_error(text, None, f"syntax error: {error}") from None
+    except (SyntaxError, cst.CSTLogicError):
         raise _syntax_error(text, None) from None
+
+
+@contextmanager
+def _light_validation() -> Iterator[None]:
+    """libcst validates each node as if built by hand, which is a quarter of the time to parse."""
+    node_types: list[Any] = [cst.CSTNode, *_STILL_VALIDATED]
+    for node_type in node_types:
+        # `bool` is the cheapest callable that does not bind to the node.
+        node_type.__post_init__ = bool if node_type is cst.CSTNode else _VALIDATE
+    try:
+        yield
+    finally:
+        node_types[0].__post_init__ = _VALIDATE
 
 
 def _kills_the_parser(text: str) -> bool:
@@ -53,7 +75,7 @@ def _kills_the_parser(text: str) -> bool:
     return trial.returncode not in (0, 1)
 
 
-def _syntax_error(text: str, parser_line: int | None) -> SourceError:
+def _syntax_error(text: str, parser_line: int | None, complaint: str = "") -> SourceError:
     """Python's own parser has the better messages and positions, so ask it what is wrong."""
     lines = text.split("\n")
     stopped = min(parser_line or 1, len(lines))
@@ -72,6 +94,8 @@ def _syntax_error(text: str, parser_line: int | None) -> SourceError:
     except (ValueError, RecursionError, MemoryError):
         pass
     else:
+        if complaint:  # Python finds this one only when it compiles
+            return SourceError(complaint, "correct the syntax")
         reason = "valid Python that the parser, libcst, does not accept"
         remedy = "look for a line holding only `\\`, `(x): int`, or thousands of adjacent strings"
         return SourceError(reason, remedy, stopped)
