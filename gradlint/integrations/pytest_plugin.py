@@ -1,1 +1,32 @@
-"""The `--gradlint` option of pytest."""
+"""The `--gradlint` option of pytest. Every pytest run loads this, so it imports nothing."""
+
+from __future__ import annotations
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gradlint")
+    group.addoption(
+        "--gradlint",
+        action="store_true",
+        help="diagnose every gradcheck and gradgradcheck; test outcomes stay as they are",
+    )
+    group.addoption(
+        "--gradlint-allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="trust this Function's backward, or the cuts in this function or module",
+    )
+    group.addoption("--gradlint-json", metavar="FILE", help="also write the results to FILE")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.getoption("gradlint"):
+        return
+    try:
+        from gradlint.verify.running.pytest_session import Session
+    except ImportError as error:
+        raise pytest.UsageError(f"--gradlint needs torch 2.4 or later: {error}") from None
+    config.pluginmanager.register(Session(config), "gradlint-session")

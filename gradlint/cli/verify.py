@@ -1,0 +1,173 @@
+"""The `verify` command."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+import click
+
+from gradlint.report.text import printable
+from gradlint.verify import output
+from gradlint.verify.result import Result
+from gradlint.verify.running.job import Job
+from gradlint.verify.settings import CannotRun
+from gradlint.verify.supervisor import Supervisor
+from gradlint.verify.targets import jobs_for
+
+_NOTHING_RAN = 2
+_INTERRUPTED = 130
+
+
+class _KeepsScriptArguments(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["gradlint.arguments"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+
+@click.command(cls=_KeepsScriptArguments)
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET... [-- ARGS]")
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="SHAPE|EXPR",
+    help="An argument for an expression: 2x3, 4x10:int64 or Python code. Repeats.",
+)
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda", "both"]),
+    help="Move each check there; 'both' also compares the two. Default: leave it where it is.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    default=0,
+    metavar="N",
+    help="Seed for torch, NumPy, random and the experiments. Default: 0.",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Limit for each target. Default: stop after 600 s without progress.",
+)
+@click.option("--python", metavar="PATH", help="The interpreter that has your torch.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="NAME",
+    help="Trust this Function's backward, or the cuts in this function or module. Repeats.",
+)
+@click.option("--output-format", type=click.Choice(["text", "json"]), default="text")
+@click.pass_context
+def verify(
+    ctx: click.Context,
+    targets: tuple[str, ...],
+    inputs: tuple[str, ...],
+    device: str | None,
+    seed: int,
+    timeout: float | None,
+    python: str | None,
+    allow: tuple[str, ...],
+    output_format: str,
+) -> None:
+    """Run gradient checks, and say why they fail. This runs your code.
+
+    \b
+    TARGET is one of:
+      script.py                       every gradcheck in it; ARGS go to the script
+      tests/  test_x.py::test_y       the same through pytest; ARGS go to pytest
+      'model.py::Net(8)' --input 2x3  a Module, Function or function, with no test
+
+    Exit status: 0 if every check passed and no gradient is wrong, 1 otherwise, 2 if nothing could
+    be run.
+    """
+    arguments = ctx.meta["gradlint.arguments"]
+    template = Job("script", [], arguments, list(inputs), device, seed, list(allow))
+    screen = _Screen(as_text=output_format == "text")
+    supervisors: list[Supervisor] = []
+    refused = interrupted = False
+    try:
+        with _signals_interrupt():
+            for job in jobs_for(targets, template):
+                supervisors.append(Supervisor(job, screen.show, screen.wait))
+                supervisors[-1].run(python or sys.executable, timeout)
+    except CannotRun as error:
+        screen.tell(f"error: {error}")
+        refused = True
+    except KeyboardInterrupt:
+        screen.tell("interrupted")
+        interrupted = True
+    for notice in (notice for supervisor in supervisors for notice in supervisor.notices):
+        screen.tell(f"note: {notice}")
+    reached = any(supervisor.checks for supervisor in supervisors)
+    screen.finish(reached)
+    if interrupted:
+        ctx.exit(_INTERRUPTED)
+    if not reached and not refused:
+        screen.tell("error: no check was reached; without a test, use 'file.py::Net()' --input 2x3")
+    if refused or not reached:
+        ctx.exit(_NOTHING_RAN)
+    ctx.exit(0 if all(result.ok for result in screen.results) else 1)
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """Being terminated ends the child too, and keeps the results so far."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, previous)
+        yield
+
+
+class _Screen:
+    """Results on stdout as they come; progress and messages on stderr."""
+
+    def __init__(self, as_text: bool) -> None:
+        self.results: list[Result] = []
+        self._as_text = as_text
+        self._terminal = sys.stderr.isatty()
+        self._started = time.monotonic()
+        self._due = self._started + (2 if self._terminal else 15)
+        self._status_shown = False
+
+    def show(self, result: Result) -> None:
+        self.results.append(result)
+        if self._as_text:
+            self._clear()
+            click.echo(output.as_text(result))
+
+    def wait(self, activity: str) -> None:
+        now = time.monotonic()
+        if now < self._due:
+            return
+        self._due = now + (0.2 if self._terminal else 15)
+        status = (
+            f"{now - self._started:.0f} s, {len(self.results)} checked: {activity or 'running'}"
+        )
+        if self._terminal:
+            click.echo(f"\x1b[K{printable(status)[:79]}\r", err=True, nl=False)
+            self._status_shown = True
+        else:
+            self.tell(status)
+
+    def tell(self, message: str) -> None:
+        self._clear()
+        click.echo(printable(message), err=True)
+
+    def finish(self, reached: bool) -> None:
+        self._clear()
+        if not self._as_text:
+            click.echo(output.as_json(self.results))
+        if reached:
+            self.tell(output.summary(self.results))
+
+    def _clear(self) -> None:
+        if self._status_shown:
+            click.echo("\x1b[K", err=True, nl=False)
+            self._status_shown = False

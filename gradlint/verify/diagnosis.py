@@ -1,0 +1,190 @@
+"""From what a gradcheck did, to why: the order in which the experiments run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch.autograd.gradcheck import GradcheckError
+
+from gradlint.verify.experiments import (
+    downcast,
+    error,
+    forward_mode,
+    kink,
+    legacy_function,
+    module_dtype,
+    non_finite,
+    precision,
+    randomness,
+    step_size,
+)
+from gradlint.verify.lab.probe import Probe
+from gradlint.verify.lab.sandbox import Sandbox
+from gradlint.verify.lab.sites import NOWHERE
+from gradlint.verify.lab.subject import Subject, second_order
+from gradlint.verify.lab.tensors import is_narrow
+from gradlint.verify.numerics.misses import Miss, differs_in, misses
+from gradlint.verify.numerics.point import FULL, PROJECTED, Point
+from gradlint.verify.result import Cause, Outcome
+from gradlint.verify.settings import DEFAULT, Settings, Tolerances
+from gradlint.verify.verdict import Bench, Verdict, judge_all_draws, prepare
+
+_FOLLOW_DTYPE = "give tensors that are built here the input's dtype: dtype=x.dtype"
+
+
+@dataclass(frozen=True)
+class Check:
+    """The user's call of gradcheck or gradgradcheck, and how it ended."""
+
+    subject: Subject
+    order: int = 1
+    error: Exception | None = None
+    tolerances: Tolerances = DEFAULT
+    forward_mode: bool = False
+    fast_mode: bool = False
+    grad_enabled: bool = True
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.error is None:
+            return "passed"
+        return "failed" if isinstance(self.error, GradcheckError) else "raised"
+
+
+def guarded(experiments: Callable[[], Verdict]) -> Verdict:
+    """Whatever goes wrong in an experiment, the user's run goes on."""
+    try:
+        return experiments()
+    except Exception as raised:
+        cause = error.cause_of(raised)
+        return Verdict(causes=legacy_function.explain(raised) or [cause])
+
+
+def diagnose(check: Check, settings: Settings, device: str | None) -> Verdict:
+    verdict = guarded(lambda: _diagnose(check, settings, device))
+    if check.error is not None and not verdict.causes:
+        verdict.causes.append(error.cause_of(check.error))
+        # A failure that no experiment brought back leaves the gradient in doubt.
+        if verdict.gradient == "correct" and not verdict.notes and "mismatch" in str(check.error):
+            verdict.gradient = "unknown"
+    return verdict
+
+
+def _diagnose(check: Check, settings: Settings, device: str | None) -> Verdict:
+    subject = check.subject
+    if check.order == 2:
+        # gradgradcheck takes the first derivative on trust.
+        with Sandbox(subject, settings, device) as sandbox:
+            given = Probe(sandbox)
+            bench = prepare(sandbox)
+            if given.error is not None:
+                first = _explain(check, sandbox)
+                if first.gradient != "correct":
+                    return first
+            else:
+                first = judge_all_draws(bench, quick=True)
+                if first.gradient != "correct" and check.error is None:
+                    return first
+            outputs = (bench.clean if given.error else given).outputs
+        subject = second_order(subject, outputs, settings.seed)
+    with Sandbox(subject, settings, device) as sandbox:
+        verdict = _explain(check, sandbox)
+    if check.order == 2 and first.gradient == "wrong":
+        kinds = {cause.kind for cause in first.causes}
+        others = [cause for cause in verdict.causes if cause.kind not in kinds]
+        return replace(first, causes=first.causes + others)
+    return verdict
+
+
+def _explain(check: Check, sandbox: Sandbox) -> Verdict:
+    passed = check.error is None
+    bench = prepare(sandbox, quick=passed)
+    if bench.clean.error is not None:
+        raised = bench.clean.error
+        return Verdict(causes=legacy_function.explain(raised) or [error.cause_of(raised)])
+    verdict = judge_all_draws(bench, quick=passed)
+    if passed:
+        if verdict.gradient == "wrong":
+            verdict.notes.append(_why_it_passed(check))
+        elif verdict.method == PROJECTED and not check.fast_mode:
+            verdict.method = f"the check's {FULL}, then {PROJECTED}"
+        return verdict
+    if check.forward_mode and verdict.gradient == "correct":
+        verdict.causes += forward_mode.explain(bench.clean)
+        verdict.gradient = "wrong" if verdict.causes else "correct"
+    given = Probe(sandbox)
+    if check.outcome == "raised":
+        _explain_raising(check, given, bench, verdict)
+    verdict.causes += randomness.explain(bench.clean, bench.pinned)
+    if bench.pinned:
+        verdict.causes += _faults_of_the_check(check, given, bench, verdict)
+    return verdict
+
+
+def _why_it_passed(check: Check) -> str:
+    limits = check.tolerances
+    if limits.atol > DEFAULT.atol or limits.rtol > DEFAULT.rtol:
+        return f"the check's tolerances (atol={limits.atol:g}, rtol={limits.rtol:g}) are loose"
+    if check.order == 2:
+        return "gradgradcheck takes the first derivative on trust, and leaves parameters out"
+    return "gradcheck leaves out parameters, detached outputs, and errors below its tolerances"
+
+
+def _explain_raising(check: Check, given: Probe, bench: Bench, verdict: Verdict) -> None:
+    assert check.error is not None
+    if mixed := module_dtype.explain(given, bench.double):
+        verdict.causes += mixed
+    elif given.error is not None and bench.clean.widen:
+        verdict.causes.append(error.cause_of(given.error, _FOLLOW_DTYPE))
+    else:
+        verdict.causes.append(error.cause_of(check.error))
+        if verdict.gradient == "correct":
+            verdict.gradient = "unknown"
+            verdict.notes.append("with that error worked around, the gradients agree")
+
+
+def _faults_of_the_check(check: Check, given: Probe, bench: Bench, verdict: Verdict) -> list[Cause]:
+    """What would make the check fail even with a correct gradient."""
+    limits, correct = check.tolerances, verdict.gradient == "correct"
+    found = precision.explain(given, bench.clean, limits, correct)
+    known = {cause.kind for cause in verdict.causes}
+    if given.error is None and "non-finite" not in known:
+        found += non_finite.explain(given, bench.clean)
+    point = Point(bench.clean)
+    missed = misses(point, limits)
+    cut_lines = {(c.path, c.line) for c in verdict.causes if c.kind == "graph-cut"}
+    dropped = _downcasts(given, bench, missed, limits)
+    found += [cause for cause in dropped if (cause.path, cause.line) not in cut_lines]
+    if "kink" not in known:
+        found += kink.explain(point, missed, correct)
+    outside = [miss for miss in missed if not math.isfinite(miss.element.numeric)]
+    if outside and "non-finite" not in known:
+        found += non_finite.at_edge(bench.clean, outside[0])
+    if not dropped or bench.clean.epsilon < 1e-10:
+        found += step_size.explain(point, missed, limits)
+    if "reentrant" in str(check.error) or not bench.clean.backward_repeats:
+        found += randomness.in_backward(bench.clean)
+    for name in randomness.changed_inputs(bench.clean)[:1]:
+        message = f"the function changes `{name}` in place, so each call sees another input"
+        found += [NOWHERE.cause("error", message, "clone it first")] * ("error" not in known)
+    if not check.grad_enabled:
+        message = "the check ran under no_grad or inference_mode, so no graph was recorded"
+        found.append(NOWHERE.cause("graph-cut", message, "run it under torch.enable_grad()"))
+    return found
+
+
+def _downcasts(given: Probe, bench: Bench, missed: list[Miss], limits: Tolerances) -> list[Cause]:
+    """Those that spoil the check: as given if its inputs are float64, else once they are."""
+    wide_inputs = not any(
+        is_narrow(v.values.dtype) for v in given.variables if v.position is not None
+    )
+    probe, found = bench.double, bench.downcasts
+    if wide_inputs and given.error is None:
+        probe, found = given, downcast.find(given)
+    if not found or probe.error is not None:
+        return []
+    remains = bench.clean.epsilon > torch.finfo(torch.float64).eps
+    if (remains and missed) or differs_in(Point(bench.clean), misses(Point(probe), limits), limits):
+        return downcast.causes(probe, found)
+    return []

@@ -1,0 +1,1 @@
+"""One module an experiment. Each changes one thing, and reports what that showed."""

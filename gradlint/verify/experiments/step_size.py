@@ -1,0 +1,49 @@
+"""An element that fails at the check's eps passes at another."""
+
+from gradlint.verify.lab.sites import NOWHERE
+from gradlint.verify.numerics.bends import find_bend
+from gradlint.verify.numerics.misses import Miss
+from gradlint.verify.numerics.point import Point
+from gradlint.verify.result import Cause
+from gradlint.verify.settings import DEFAULT, Tolerances
+
+_STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3, 1e-9, 1e-2, 1e-10, 1e-1, 1e-12, 1e-14, 1.0, 1e2, 1e4)
+_MOST_TRIED = 12
+
+
+def explain(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cause]:
+    smooth = [miss for miss in found[:: len(found) // _MOST_TRIED + 1] if not _bends(point, miss)]
+    if not smooth:
+        return []
+    for limits in (tolerances, DEFAULT):
+        passing = {step: [m for m in smooth if _passes(point, m, step, limits)] for step in _STEPS}
+        step = max(passing, key=lambda step: len(passing[step]))
+        if not passing[step]:
+            continue
+        element = passing[step][0].element
+        why = "round-off" if step >= tolerances.eps else "curvature"
+        message = (
+            f"{why} at eps={tolerances.eps:g}: {element.describe(point.probe)}, "
+            f"and they agree at eps={step:g}"
+        )
+        remedy = f"pass eps={step:g}"
+        if limits != tolerances and limits is DEFAULT:
+            message += " with torch's default tolerances"
+            remedy += ", and leave atol and rtol at their defaults"
+        return [NOWHERE.cause("step-size", message, remedy)]
+    return []
+
+
+def _bends(point: Point, miss: Miss) -> bool:
+    variable = miss.element.variable
+    direction = [(variable, variable.unit(miss.element.column))]
+    return find_bend(point, miss.row, direction, miss.element.step) is not None
+
+
+def _passes(point: Point, miss: Miss, step: float, limits: Tolerances) -> bool:
+    element = miss.element
+    slope = point.slope(element.variable, element.variable.unit(element.column), step)
+    numeric = float(slope[miss.row])
+    if numeric == 0 and element.numeric != 0 and step < element.step:
+        return False  # The step was lost to rounding.
+    return abs(element.analytic - numeric) <= limits.atol + limits.rtol * abs(numeric)

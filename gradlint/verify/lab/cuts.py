@@ -1,0 +1,148 @@
+"""Recording the values that leave the graph, so that later calls can hold them still."""
+
+import contextlib
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradlint.verify.lab.modes import EachCall, EachOp, Handler, each_function, is_custom
+from gradlint.verify.lab.probe import Probe
+from gradlint.verify.lab.sites import Site, current_site
+from gradlint.verify.lab.tensors import is_continuous, leaves, map_tensors, tensors_in
+
+_OUT_OF_TORCH = ("numpy", "__array__", "tolist")
+
+
+class Cuts:
+    """A probe wrapper. A plain call records what leaves the graph; perturbed calls replay it."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self.names: dict[Site, str] = {}
+        self.holds: Callable[[Site], bool] = lambda site: True
+        self._tape: dict[tuple[Site, str, int], Any] = {}
+        self._counts: Counter[tuple[Site, str]] = Counter()
+        self._replaying = False
+        self._writing = False
+        self._arguments: list[set[int]] = []  # Of the Functions whose forward is running.
+
+    @contextlib.contextmanager
+    def __call__(self, perturbed: bool) -> Iterator[None]:
+        self._replaying = perturbed
+        self._counts.clear()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(each_function(self._on_function))
+            stack.enter_context(EachCall(self._on_call))
+            # Autograd detaches what it saves; a second-order call reads those values again.
+            if self.probe.subject.order == 1:
+                stack.enter_context(EachOp(self._on_op))
+            yield
+
+    def _taped(self, name: str, value: Any, shown: bool = True) -> Any:
+        """The value to go on with: the one at hand, or the recorded one."""
+        site = current_site()
+        self._counts[site, name] += 1
+        key = (site, name, self._counts[site, name])
+        if not self._replaying:
+            self._tape[key] = _copied(value)
+            if shown or site not in self.names:
+                self.names[site] = name
+        elif key in self._tape and self.holds(site):
+            return _copied(self._tape[key])
+        return value
+
+    def _on_function(self, function: Any, args: Any, kwargs: Any, proceed: Handler) -> Any:
+        inputs = tensors_in((args, kwargs))
+        self._arguments.append({id(a) for a in (*args, *kwargs.values())})
+        try:
+            result = proceed(function, args, kwargs)
+        finally:
+            self._arguments.pop()
+        if self._arguments or not is_custom(function) or not _tracked(inputs):
+            return result
+        name = f"an output of {function.__name__} that is not differentiable"
+        return map_tensors(lambda t: self._taped(name, t) if _untracked(t) else t, result)
+
+    def _on_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        sources = [t for t in tensors_in((args, kwargs)) if t.requires_grad]
+        name = _name_of(function)
+        if self._arguments:  # In a forward, only what was not passed to apply loses its gradient.
+            variables = {id(v.tensor) for v in self.probe.variables} - self._arguments[0]
+            sources = [tensor for tensor in sources if id(tensor) in variables]
+        if not sources or function is torch.autograd.grad:
+            return function(*args, **kwargs)
+        if name == "data =" or (not torch.is_grad_enabled() and _writes(name)):
+            self._writing = True
+            try:
+                return self._on_write(name, function, args, kwargs)
+            finally:
+                self._writing = False
+        result = function(*args, **kwargs)
+        if not (name in _OUT_OF_TORCH or any(map(_untracked, leaves(result)))):
+            return result
+        if name in ("grad", "_base", "new_zeros", "new_ones") or name.endswith("_like"):
+            return result
+        if self._arguments:
+            name = f"{name} of a tensor that was not passed to apply"
+        elif not torch.is_grad_enabled():
+            name = f"{name} under no_grad"
+        return self._taped(name, result)
+
+    def _on_write(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Autograd takes a tensor that was overwritten behind its back for what it was before."""
+        target = args[0]
+        if not isinstance(target, Tensor):
+            return function(*args, **kwargs)
+        before = target.detach().clone() if target.requires_grad else 0
+        result = function(*args, **kwargs)
+        name = name if name == "data =" else f"{name} under no_grad"
+        if is_continuous(target) and getattr(before, "shape", target.shape) == target.shape:
+            change = target.detach() - before
+            held = self._taped(name, change)
+            if held is not change:
+                target.data.copy_(before + held)
+        return result
+
+    def _on_op(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Variable(x), Parameter(x) and torch's own Python functions show only as a detach."""
+        result = op(*args, **kwargs)
+        if op is not torch.ops.aten.detach.default or self._arguments or self._writing:
+            return result
+        with torch._C.DisableTorchFunction():
+            if not args[0].requires_grad:
+                return result
+            return self._taped("detach", result, shown=False)
+
+
+def _name_of(function: Any) -> str:
+    name = str(getattr(function, "__name__", "a call"))
+    if name in ("__get__", "__set__"):
+        attribute = getattr(function.__self__, "__name__", "")
+        return attribute + (" =" if name == "__set__" else "")
+    return {"__float__": "float"}.get(name, name)
+
+
+def _writes(name: str) -> bool:
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+
+
+def _tracked(tensors: list[Tensor]) -> bool:
+    return any(tensor.requires_grad for tensor in tensors)
+
+
+def _untracked(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return is_continuous(value) and not value.requires_grad
+    return isinstance(value, float | complex)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value if value.requires_grad else value.clone()
+    if isinstance(value, tuple):
+        return type(value)([_copied(item) for item in value])
+    return copy.deepcopy(value)

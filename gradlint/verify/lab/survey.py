@@ -1,0 +1,121 @@
+"""One watched call, to learn what a function reads besides its arguments."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradlint.verify.lab import generators, sites
+from gradlint.verify.lab.modes import EachOp, Handler, each_function, is_custom
+from gradlint.verify.lab.sandbox import Sandbox
+from gradlint.verify.lab.tensors import is_narrow, same, storage_of, tensors_in
+
+_ROUNDING = {"round", "floor", "ceil", "trunc", "floor_divide", "bucketize", "searchsorted"}
+_ELEMENTS_PER_OP = 3000  # Touching this many elements costs about as much as launching an op.
+
+
+class Survey:
+    def __init__(self, sandbox: Sandbox, protected: set[int]) -> None:
+        self.sandbox = sandbox
+        self.read: set[int] = set()
+        self.ops: list[Any] = []
+        self.functions: set[type] = set()
+        self.work = 0.0
+        self.narrows = False
+        # Ids of the float outputs that a Function declared non-differentiable.
+        self.exempt: set[int] = set()
+        self._protected = protected
+        self._made: dict[int, weakref.ref[Tensor]] = {}
+        self._outside: list[tuple[weakref.ref[Tensor], Tensor, Tensor]] = []
+
+    @property
+    def rounds(self) -> bool:
+        """The function rounds on purpose, so its flat stretches are real."""
+        return any(op.__name__.split(".")[0].rstrip("_") in _ROUNDING for op in self.ops)
+
+    @property
+    def draws(self) -> bool:
+        return any(torch.Tag.nondeterministic_seeded in op.tags for op in self.ops)
+
+    @property
+    def has_foreign_ops(self) -> bool:
+        """Some op is an extension's, and so is its backward."""
+        return any(op.namespace not in ("aten", "prim", "prims", "profiler") for op in self.ops)
+
+    @property
+    def path(self) -> tuple[list[Any], set[type]]:
+        """Calls with equal paths ran the same code."""
+        return self.ops, self.functions
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        hook = nn.modules.module.register_module_forward_pre_hook(self._on_module)
+        try:
+            with each_function(self._on_function), EachOp(self._on_op):
+                yield
+        finally:
+            hook.remove()
+
+    def finish(self) -> None:
+        """Undo what the call wrote, and hold the tensors that outlive it."""
+        for reference, data, before in reversed(self._outside):
+            tensor = reference()
+            if tensor is None:
+                continue
+            if data.layout is torch.strided and not same(data, before):
+                data.copy_(before)
+            self.sandbox.hold(tensor)
+        self._outside.clear()
+
+    def _on_module(self, module: nn.Module, arguments: Any) -> None:
+        with torch._C._DisableTorchDispatch():
+            self.sandbox.adopt(module)
+
+    def _on_function(self, function: type, args: Any, kwargs: Any, proceed: Handler) -> Any:
+        with torch._C._DisableTorchDispatch():
+            self._see(tensors_in((args, kwargs)))
+        result = proceed(function, args, kwargs)
+        outputs = tensors_in(result)
+        if is_custom(function):
+            self.functions.add(function)
+        if any(output.requires_grad for output in outputs):
+            self.exempt.update(id(output) for output in outputs if not output.requires_grad)
+        return result
+
+    def _on_op(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        inputs = tensors_in((args, list(kwargs.values())))
+        if op is not torch.ops.aten.lift_fresh.default:
+            self._see(inputs)
+        if (generator := kwargs.get("generator")) is not None:
+            self.sandbox.pin(generators.of_torch(generator), generator.get_state())
+        result = op(*args, **kwargs)
+        self.ops.append(op)
+        self.work += 1
+        for output in tensors_in(result):
+            self._made[id(output)] = weakref.ref(output)
+            self.narrows = self.narrows or is_narrow(output.dtype)
+        self.work += sum(tensor.numel() for tensor in inputs) / _ELEMENTS_PER_OP
+        return result
+
+    def _see(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            made = self._made.get(id(tensor))
+            if made is not None and made() is tensor:
+                continue
+            self._made[id(tensor)] = weakref.ref(tensor)
+            self.read.add(id(tensor))
+            if id(tensor) in self._protected or storage_of(tensor) in self._protected:
+                continue
+            data = tensor.data
+            self._outside.append((weakref.ref(tensor), data, data.clone()))
+            if id(tensor) not in self.sandbox.held:
+                self._adopt_callers()
+
+    def _adopt_callers(self) -> None:
+        """A module whose method was called directly runs no hook."""
+        for frame in reversed(list(sites.frames())):
+            if (module := sites.module_of(frame)) is not None:
+                self.sandbox.adopt(module)

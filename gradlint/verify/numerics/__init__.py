@@ -1,0 +1,1 @@
+"""Comparing autograd with finite differences."""

@@ -1,0 +1,88 @@
+"""Judging the Jacobian elements that belong to one input element."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gradlint.verify.lab.copies import Variable
+from gradlint.verify.numerics.point import Comparison, Element, Point
+from gradlint.verify.numerics.slopes import Ladder, Slopes
+from gradlint.verify.settings import Tolerances
+
+
+@dataclass
+class Column:
+    variable: Variable
+    index: int
+    rows: Tensor
+    analytic: Tensor  # One entry for each of `rows`.
+    scale: Tensor  # For each of `rows`, the size of that output's largest derivative.
+
+
+def judge(point: Point, column: Column, tolerances: Tolerances, found: Comparison) -> float | None:
+    """Add what disagrees to `found`. If all agrees, return the step that showed it."""
+    ladder = Ladder(point, column.variable, column.index)
+    grades = _Grades(point, column, ladder.slopes(tolerances), tolerances)
+    if not grades.fine.all():
+        ladder.measure_noise()
+        grades = _Grades(point, column, ladder.slopes(tolerances), tolerances)
+    for elements, chosen in (
+        (found.wrong, grades.wrong),
+        (found.kinks, grades.kinks),
+        (found.broken, grades.broken),
+        (found.undecided, grades.undecided),
+    ):
+        if chosen.any():
+            elements.append(grades.worst(chosen))
+    return float(grades.step.max()) if grades.fine.all() else None
+
+
+class _Grades:
+    """The last entry of each vector is the random mix, which shows a backward that is right for
+    one output at a time but is not linear in the incoming gradient."""
+
+    def __init__(self, point: Point, column: Column, slopes: Slopes, limits: Tolerances) -> None:
+        self.column = column
+        weights = point.mix.abs()
+
+        def with_mix(values: Tensor, mixed: Tensor) -> Tensor:
+            return torch.cat([values[column.rows], mixed.reshape(1)])
+
+        errors = slopes.error.masked_fill(slopes.flat, 0)
+        allowed = limits.atol + limits.rtol * slopes.value.abs()
+        gradient = point.gradients[point.probe.variables.index(column.variable)]
+        self.analytic = torch.cat([column.analytic, gradient[column.index].reshape(1)])
+        self.numeric = with_mix(slopes.value, slopes.value @ point.mix)
+        self.step = with_mix(slopes.step, slopes.step.median())
+        self.miss = (self.analytic - self.numeric).abs()
+        error = with_mix(errors, errors @ weights)
+        allowed = with_mix(allowed, allowed @ weights)
+        bends = with_mix(slopes.bends, slopes.bends.any())
+
+        # Where rounding blurs an element, it is measured against the others of its output.
+        blur = torch.cat([column.scale, self.numeric.new_tensor([torch.inf])]) * limits.rtol
+        resolved = error <= torch.maximum(allowed, blur)
+        self.fine = (self.miss <= allowed + error) & resolved
+        self.fine[:-1] |= point.lost[column.rows]  # An output that is NaN has no derivative.
+        finite = self.analytic.isfinite()
+        self.kinks = ~self.fine & bends & finite
+        self.wrong = (self.miss > allowed + 4 * error) & ~bends & finite
+        self.broken = ~finite & ~bends & (error <= allowed) & point.finite
+        if not self.fine[:-1].all():  # The mix only repeats what the single outputs say.
+            for grade in (self.kinks, self.wrong, self.broken):
+                grade[-1] = False
+            self.fine[-1] = True
+        self.undecided = ~(self.fine | self.kinks | self.wrong | self.broken)
+
+    def worst(self, chosen: Tensor) -> Element:
+        place = int(self.miss.nan_to_num(0).masked_fill(~chosen, -1).argmax())
+        rows = self.column.rows
+        return Element(
+            self.column.variable,
+            self.column.index,
+            int(rows[place]) if place < len(rows) else None,
+            float(self.analytic[place]),
+            float(self.numeric[place]),
+            float(self.step[place]),
+        )

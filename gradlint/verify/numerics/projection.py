@@ -1,0 +1,116 @@
+"""Comparing by random projections, for Jacobians too large to build.
+
+A projection is held to far tighter limits than an element, because one wrong element among many
+moves it little. When it misses, bisection finds the element at fault, and that is judged.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gradlint.verify.lab.copies import Variable
+from gradlint.verify.lab.tensors import peak
+from gradlint.verify.numerics import columns
+from gradlint.verify.numerics.point import PROJECTED, Comparison, Element, Point
+from gradlint.verify.settings import Tolerances
+
+_STEPS = (1e-8, 1e-6, 1e-9, 1e-7, 1e-4, 1e-3, 1e-2)
+_MOST_WITNESSES = 3
+
+
+class Projection:
+    def __init__(self, point: Point, variable: Variable) -> None:
+        self.point = point
+        self.variable = variable
+        self.direction = variable.free(point.probe.weights(variable.size))
+        self.number = point.probe.variables.index(variable)
+        self.gradient = point.gradients[self.number]
+        self.norm = float(self.gradient.norm())
+
+    def miss(self, step: float, direction: Tensor | None = None) -> float:
+        direction = self.direction if direction is None else direction
+        numeric = self.point.slope(self.variable, direction, step) @ self.point.mix
+        miss = abs(float(numeric - self.gradient @ direction))
+        return math.inf if math.isnan(miss) else miss
+
+    def best_step(self, tolerances: Tolerances, patient: bool) -> tuple[float, float]:
+        """The step that misses least, and by how much; by 0 if it is close enough."""
+        enough = tolerances.atol / 4 + 1e-7 * self.norm
+        noise = float(self.point.noise.norm())
+        # A step that rounding swallows gives 0, which would match a missing gradient.
+        steps = [step for step in _STEPS if noise < step * max(enough, 1e-5 * self.norm)]
+        misses = {}
+        for step in (steps or _STEPS[-1:])[: None if patient else 2]:
+            misses[step] = self.miss(step)
+            if misses[step] <= enough:
+                return step, 0.0
+        return min(misses.items(), key=lambda item: item[1])
+
+    def worst_column(self, step: float) -> int:
+        if not self.gradient.isfinite().all():
+            return int((~self.gradient.isfinite()).int().argmax())
+        start, stop = 0, self.variable.size
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            first = self.miss(step, _only(self.direction, start, middle))
+            second = self.miss(step, _only(self.direction, middle, stop))
+            start, stop = (start, middle) if first >= second else (middle, stop)
+        return start
+
+    def worst_element(self, step: float) -> Element:
+        point, column = self.point, self.worst_column(step)
+        numeric = point.slope(self.variable, self.variable.unit(column), step).nan_to_num(0, 0, 0)
+
+        def analytic(weights: Tensor) -> float:
+            return float(point.probe.gradients(weights)[self.number][column])
+
+        def miss(start: int, stop: int) -> float:
+            weights = _only(point.mix, start, stop)
+            return abs(analytic(weights) - float(numeric @ weights))
+
+        start, stop = 0, point.size
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            first = miss(start, middle) >= miss(middle, stop)
+            start, stop = (start, middle) if first else (middle, stop)
+        value = analytic(point.one_hot(start))
+        return Element(self.variable, column, start, value, float(numeric[start]), step)
+
+
+def _only(vector: Tensor, start: int, stop: int) -> Tensor:
+    part = torch.zeros_like(vector)
+    part[start:stop] = vector[start:stop]
+    return part
+
+
+def agrees(point: Point, tolerances: Tolerances) -> bool:
+    """The quick look: no search for a step, or for what is at fault."""
+    projections = (Projection(point, variable) for variable in point.probe.variables)
+    return all(not each.best_step(tolerances, patient=False)[1] for each in projections)
+
+
+def compare(point: Point, tolerances: Tolerances) -> Comparison:
+    found = Comparison(PROJECTED)
+    probe = point.probe
+    for number, variable in enumerate(probe.variables, 1):
+        probe.sandbox.settings.progress(f"tensor {number} of {len(probe.variables)}")
+        projection = Projection(point, variable)
+        step, miss = projection.best_step(tolerances, patient=True)
+        if not miss:
+            continue
+        element = projection.worst_element(step)
+        column = columns.Column(
+            variable,
+            element.column,
+            torch.tensor([element.row], device="cpu"),
+            point.values.new_tensor([element.analytic]),
+            point.values.new_tensor([peak(projection.gradient)]),
+        )
+        acquitted = columns.judge(point, column, tolerances, found) is not None
+        if acquitted and miss > 4 * (tolerances.atol + tolerances.rtol * projection.norm):
+            found.undecided.append(element)
+        # The verdict is settled, or will be sought at another point.
+        if len(found.wrong + found.kinks + found.broken + found.undecided) >= _MOST_WITNESSES:
+            break
+    return found

@@ -1,0 +1,1 @@
+"""The child process, and the ways of reaching a check inside it."""
