@@ -61,9 +61,9 @@ def run(request: Request) -> int:
         excluded = request.force_exclude and finder.for_file(name).forbids(name)
         targets = {} if excluded else {name: finder.for_file(name)}
     else:
-        if missing := [path for path in request.paths if not os.path.lexists(path)]:
-            for path in missing:
-                complain(f"{path}: no such file or folder")
+        if problems := list(filter(None, map(_unreachable, request.paths))):
+            for problem in problems:
+                complain(problem)
             return 2
         targets = find_targets(map(absolute, request.paths or ["."]), finder, request.force_exclude)
 
@@ -83,6 +83,16 @@ def run(request: Request) -> int:
             complain(f"{shown(file)}: {error}")
             failed = True
     return 2 if failed else int(has_findings and not request.exit_zero)
+
+
+def _unreachable(path: str) -> str | None:
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        return f"{path}: no such file or folder"
+    except OSError as error:
+        return f"{path}: {error.strerror}"
+    return None
 
 
 def _fix(

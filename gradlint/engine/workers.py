@@ -88,7 +88,8 @@ class _Worker(Generic[T]):
         self.pipe, theirs = context.Pipe()
         inherited = [self.pipe, *siblings] if forks else []
         self._process = context.Process(target=_serve, args=(work, theirs, inherited), daemon=True)
-        self._process.start()
+        with _interrupts_held():
+            self._process.start()
         theirs.close()
 
     def send(self, path: Path) -> None:
@@ -108,6 +109,19 @@ class _Worker(Generic[T]):
         self._process.kill()
         self._process.join()
         self.pipe.close()
+
+
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Keep Ctrl-C from reaching a new worker before it has chosen to ignore it."""
+    if sys.platform == "win32":
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _serve(work: Callable[[Path], object], pipe: Connection, inherited: list[Connection]) -> None:

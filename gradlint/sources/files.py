@@ -45,6 +45,8 @@ class Files:
             return self._overlay[path]
         try:
             status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                os.scandir(path).close()  # a walk hands on a folder that it could not list
             if not stat.S_ISREG(status.st_mode):  # reading a pipe or a device might never end
                 raise SourceError("cannot read it: not a regular file", "exclude it")
             if not is_notebook(path):

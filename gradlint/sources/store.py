@@ -11,8 +11,7 @@ from gradlint.sources.limits import check_size
 from gradlint.sources.notebook import read_notebook
 from gradlint.sources.source import Source
 
-# A tree takes some 40 bytes for each character of ordinary code.
-_CAPACITY = 6_000_000
+_CAPACITY = 250_000_000  # bytes, as `_weight` estimates them
 
 
 def text_of(content: Content, path: str) -> str:
@@ -71,7 +70,9 @@ class Store:
 
 
 def _weight(parsed: Source | SourceError) -> int:
-    return 200 + (len(parsed.text) if isinstance(parsed, Source) else 0)
+    """Punctuation stands for nodes: a table of numbers takes many times the memory of prose."""
+    text = parsed.text if isinstance(parsed, Source) else ""
+    return 2000 + 10 * len(text) + 400 * sum(map(text.count, ",.(=+\n"))
 
 
 STORE = Store()
