@@ -1,0 +1,153 @@
+"""What the analysis hands to the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.arguments import Arguments
+from gradlint.analysis.classes import Class
+from gradlint.analysis.context import Context
+from gradlint.analysis.data import Data
+from gradlint.analysis.sites import Site
+from gradlint.analysis.values import Func, Instance, Seq, Value
+
+if TYPE_CHECKING:
+    from gradlint.analysis.project import Project
+    from gradlint.sources.source import Source
+
+
+class Return(NamedTuple):
+    """One way out of a function. Falling off its end has the definition as its site."""
+
+    site: Site
+    live: Value
+    # As it was on the way out.
+    value: Value
+    context: Context
+
+
+class Assignment(NamedTuple):
+    """`owner.name = value`."""
+
+    site: Site
+    owner: Instance
+    name: str
+    value: Value
+    context: Context
+
+
+class Save(NamedTuple):
+    """A call of `save_for_backward`, with the one that it surely replaces."""
+
+    call: Data
+    replaces: Data | None
+
+
+class TupleMisuse(NamedTuple):
+    """A use of `saved_tensors` that a tuple does not allow."""
+
+    saved: Seq
+    site: Site
+    # "called", "tensor", "unpacked" or "indexed"; with the last two, how many are needed.
+    how: str
+    needs: int = 0
+
+
+@dataclass(eq=False)
+class CustomFunction:
+    """A subclass of `torch.autograd.Function`, after a run of its forward and backward."""
+
+    cls: Class
+    forward: Func | None = None
+    backward: Func | None = None
+    ctx: Instance | None = None
+    inputs: list[Data] = field(default_factory=list)
+    # Those of forward that `apply` fills, one for each input.
+    parameters: list[cst.Param] = field(default_factory=list)
+    outputs: list[Return] = field(default_factory=list)
+    incoming: list[Data] = field(default_factory=list)
+    gradients: list[Return] = field(default_factory=list)
+    saves: list[Save] = field(default_factory=list)
+    # What backward gets from `saved_tensors`, and the places where it asks.
+    restored: list[Data] = field(default_factory=list)
+    reads: list[Site] = field(default_factory=list)
+    dirty: list[Value] = field(default_factory=list)
+    non_differentiable: list[Value] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
+    # The operations of both methods, in order.
+    trace: list[Data] = field(default_factory=list)
+
+
+class FunctionUse(NamedTuple):
+    """A call of a custom Function: `how` is "apply", "instance" or "forward"."""
+
+    how: str
+    function: CustomFunction
+    arguments: Arguments
+    context: Context
+    instance: Instance | None = None
+
+
+@dataclass(eq=False)
+class Gradcheck:
+    """A call of `gradcheck` or `gradgradcheck`."""
+
+    call: Data
+    # Where to report: the call, or the call of the wrapper that supplies the inputs; then the
+    # same for a fault that lies in the function too.
+    inputs_site: Site
+    site: Site
+    func: Value
+    inputs: Seq
+    # The operations that surely run when `func` is called with the inputs, then all of them.
+    certain: list[Data]
+    trace: list[Data]
+
+
+class Facts:
+    """Everything established about one file."""
+
+    def __init__(self, source: Source, project: Project) -> None:
+        self.source = source
+        self.project = project
+        self.operations: list[Data] = []
+        self.gradchecks: list[Gradcheck] = []
+        self.functions: list[CustomFunction] = []
+        self.function_uses: list[FunctionUse] = []
+        # For each tensor made in forward code, the variables then in scope that follow the input.
+        self.in_reach: dict[Data, dict[str, Data]] = {}
+        self.tuple_misuses: list[TupleMisuse] = []
+        self.modules: list[Instance] = []
+        # To attributes of Modules.
+        self.assignments: list[Assignment] = []
+        # Lists, tuples and dicts that a constructor leaves on a Module, with the layers in them.
+        self.plain_containers: list[tuple[Assignment, list[Instance]]] = []
+
+    def ops(self, names: Iterable[str]) -> Iterator[Data]:
+        """Yield the operations with one of these names, in this file or reached from it."""
+        by_name = self._by_name
+        for name in sorted(by_name.keys() & names):
+            yield from by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Data]]:
+        found: dict[str, list[Data]] = {}
+        for operation in self.operations:
+            found.setdefault(operation.op, []).append(operation)
+        return found
+
+    @cached_property
+    def sets_default_device(self) -> bool:
+        return any(self.ops(["set_default_device"])) or "default_tensor_type" in self.source.text
+
+    @cached_property
+    def parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
+        """Each node's parent. It costs a walk of the file, so it is for fixes."""
+        nodes = syntax.walk(self.source.tree)
+        return {child: node for node in nodes for child in syntax.children(node)}

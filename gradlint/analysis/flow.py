@@ -1,0 +1,75 @@
+"""Walking the graph of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.pytorch.shapes import is_basic_index
+from gradlint.analysis.tables import ops
+from gradlint.analysis.values import ORIGINAL
+
+# The same numbers come out, though maybe in another shape, dtype or place.
+KEEPS_VALUES = ops.VIEWS.union(ops.MOVES, ops.CASTS, ops.WRAPPERS).union(
+    ("move", "clone", "detach", "data", "requires_grad", "checked", "saved")
+)
+_MAY_ALIAS = ops.VIEWS | {"detach", "data"}
+
+
+def first_version(data: Data) -> Data:
+    """Return the node that made a tensor, before any change in place."""
+    original = data if data.cell is None else data.cell[ORIGINAL]
+    assert type(original) is Data
+    return original
+
+
+def viewed(data: Data) -> Data | None:
+    """Return the tensor whose memory this one shares, if it is a view."""
+    is_view = data.op == "getitem" and data.kind == TENSOR and is_basic_index(data.argument(1))
+    return data.operand if is_view or data.op in _MAY_ALIAS else None
+
+
+def is_alias_of(data: Data, tensor: Data, depth: int = 8) -> bool:
+    """Whether, on every path, `data` is `tensor` or a view of it."""
+    data = first_version(data)
+    while data is not tensor and (base := viewed(data)) is not None:
+        data = first_version(base)
+    if data is tensor or not data.options or not depth:
+        return data is tensor
+    return all(type(o) is Data and is_alias_of(o, tensor, depth - 1) for o in data.options)
+
+
+def reach(starts: Iterable[Data], step: Callable[[Data], Iterable[Data]]) -> Iterator[Data]:
+    """Yield each node that repeated steps lead to, nearest first, the starts included."""
+    seen = dict.fromkeys(starts)
+    queue = list(seen)
+    for data in queue:
+        yield data
+        for following in step(data):
+            if following not in seen:
+                seen[following] = None
+                queue.append(following)
+
+
+def lineage(data: Data) -> Iterator[Data]:
+    """Yield a value and everything that it was computed from."""
+    return reach([data], lambda node: node.inputs)
+
+
+def consumers(data: Data) -> list[Data]:
+    """Return the operations that take a value's contents, not only its shape or dtype."""
+    return [user for user in data.users if data in user.inputs]
+
+
+def chain(data: Data, through: frozenset[str] = KEEPS_VALUES) -> list[Data]:
+    """Return a value and its first operands, back to the first whose op is not in `through`."""
+    steps = [data]
+    while data.op in through and data.operand is not None:
+        data = data.operand
+        steps.append(data)
+    return steps
+
+
+def made_by(data: Data, through: frozenset[str] = KEEPS_VALUES) -> Data:
+    """Return the operation that computed a tensor's numbers."""
+    return chain(data, through)[-1]

@@ -1,0 +1,1 @@
+"""An abstract interpreter for the Python around the tensors."""

@@ -1,0 +1,99 @@
+"""Finding the files that a file imports, from its own place alone."""
+
+from __future__ import annotations
+
+import re
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from gradlint.sources.reader import Reader
+from gradlint.sources.source import Source
+
+# Modelled from tables even when their source is at hand.
+_ALWAYS_OUTSIDE = frozenset(("torch", "numpy", "pytest")) | sys.stdlib_module_names
+_ROOT_MARKERS = ("pyproject.toml", "setup.py", ".git")
+_SETS_DEFAULTS = re.compile(r"set_default_(?:dtype|tensor_type)")
+
+
+class Project:
+    """The files around the one being checked."""
+
+    def __init__(self, source: Source, reader: Reader, source_roots: tuple[Path, ...]) -> None:
+        self.source = source
+        self.reader = reader
+        self.source_roots = source_roots
+        self._located: dict[tuple[Source, str], Path | None] = {}
+        self._search_paths: dict[Source, list[Path]] = {}
+
+    @cached_property
+    def root(self) -> Path | None:
+        for folder in self.source.path.parents:
+            if any(self.reader.exists(folder / marker) for marker in _ROOT_MARKERS):
+                return folder
+        return None
+
+    def locate(self, importer: Source, module: str, level: int) -> Path | None:
+        """Return a module's path without a suffix, or None if it is not in the project."""
+        parts = module.split(".") if module else []
+        if level:
+            parents = importer.path.parents
+            return parents[level - 1].joinpath(*parts) if level <= len(parents) else None
+        if parts[0] in _ALWAYS_OUTSIDE:
+            return None
+        key = (importer, module)
+        if key not in self._located:
+            self._located[key] = self._search(importer, parts)
+        return self._located[key]
+
+    def file_of(self, path: Path) -> Path | None:
+        package = path / "__init__.py"
+        if self.reader.exists(package):
+            return package
+        module = Path(f"{path}.py")
+        return module if self.reader.exists(module) else None
+
+    def is_module(self, path: Path) -> bool:
+        return self.file_of(path) is not None or self.reader.is_dir(path)
+
+    def above(self, name: str) -> list[Path]:
+        """Return the files of this name from the checked file's folder upwards."""
+        folders = list(self.source.path.parents)
+        top = self.root or self._above_top_package(folders[0])
+        paths = (folder / name for folder in folders[: folders.index(top) + 1])
+        return [path for path in paths if self.reader.exists(path)]
+
+    def sets_default_dtype(self, paths: list[Path]) -> bool:
+        return any(mentions_default_dtype(self.reader.text(path) or "") for path in paths)
+
+    def _search(self, importer: Source, parts: list[str]) -> Path | None:
+        bare_folder = None
+        for folder in self._search_path(importer):
+            path = folder.joinpath(*parts)
+            file = self.file_of(path)
+            # In a package, `import utils` inside utils.py means another utils.
+            if file is not None and file != importer.path:
+                return path
+            if bare_folder is None and self.reader.is_dir(path):
+                bare_folder = path
+        return bare_folder
+
+    def _search_path(self, importer: Source) -> list[Path]:
+        found = self._search_paths.get(importer)
+        if found is None:
+            folder = importer.path.parent
+            folders = [folder, self._above_top_package(folder)]
+            if self.root is not None:
+                folders += [self.root, self.root / "src"]
+            found = list(dict.fromkeys([*folders, *self.source_roots]))
+            self._search_paths[importer] = found
+        return found
+
+    def _above_top_package(self, folder: Path) -> Path:
+        while folder.parent != folder and self.reader.exists(folder / "__init__.py"):
+            folder = folder.parent
+        return folder
+
+
+def mentions_default_dtype(text: str) -> bool:
+    return "set_default_" in text and _SETS_DEFAULTS.search(text) is not None

@@ -1,0 +1,1 @@
+"""What calls into torch and NumPy do to the values of the analysis."""

@@ -1,0 +1,80 @@
+"""What a custom Function's forward and backward do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.analysis.context import FUNCTION_BACKWARD
+from gradlint.analysis.data import TENSOR, Data, alternatives, data_in
+from gradlint.analysis.facts import CustomFunction, Return
+from gradlint.analysis.flow import first_version, is_alias_of
+from gradlint.analysis.interpreter.following import decorators
+from gradlint.analysis.tables import dtypes
+from gradlint.analysis.values import Func, Seq, Value, is_none
+
+
+def is_legacy(method: Func | None) -> bool:
+    """Whether a method is written for an instance. An unknown decorator may make it static."""
+    return method is not None and decorators(method) <= {
+        "once_differentiable",
+        "custom_fwd",
+        "custom_bwd",
+    }
+
+
+def returned(result: Return) -> tuple[Value, ...] | None:
+    """Return the values that one `return` gives, or None if their number is not known."""
+    value = result.value
+    if type(value) is Seq:
+        return value.items if value.exact and value.kind in ("tuple", "saved") else None
+    single = all(is_none(v) or _is_one_tensor(v) for v in alternatives(value))
+    return (value,) if single else None
+
+
+def _is_one_tensor(value: Value) -> bool:
+    if type(value) is not Data:
+        return False
+    is_product = value.op in ("mul", "div", "neg", "sub") and not value.options
+    return value.kind == TENSOR or (is_product and any(map(_is_one_tensor, value.inputs)))
+
+
+def backward_can_run(function: CustomFunction) -> bool:
+    """It never does when no output is differentiable."""
+    for result in function.outputs:
+        outputs = result.value.items if type(result.value) is Seq else (result.value,)
+        floats = [v for v in outputs if not (type(v) is Data and v.dtype in dtypes.DISCRETE)]
+        if len(floats) > len(function.non_differentiable):
+            return True
+    return False
+
+
+def computes_something(function: CustomFunction) -> bool:
+    """A backward that only passes says that no gradient is wanted."""
+    return any(step.context.role == FUNCTION_BACKWARD for step in function.trace)
+
+
+def is_sole_output(function: CustomFunction, data: Data) -> bool:
+    """Whether forward returns just this value, and backward takes one gradient for it."""
+    return len(function.incoming) == 1 and any(r.value is data for r in function.outputs)
+
+
+def is_marked(data: Data, marked: list[Value]) -> bool:
+    """Whether a tensor may be among those given to `mark_dirty` or its like."""
+    if any(type(value) is not Data for value in marked):
+        return True
+    held = (o for value in marked for o in alternatives(value) if type(o) is Data)
+    return first_version(data) in map(first_version, held)
+
+
+def output_tensors(function: CustomFunction) -> set[Data]:
+    """Return the first version of each tensor that forward may return."""
+    outputs = (data for result in function.outputs for data in data_in(result.value))
+    options = (o for data in outputs for o in (data, *first_version(data).options))
+    return {first_version(option) for option in options if type(option) is Data}
+
+
+def changes_to(function: CustomFunction, tensor: Data) -> Iterator[Data]:
+    """Yield the steps that change an argument's values in place, directly or through a view."""
+    for step in function.trace:
+        if step.in_place and step.op != "write_through" and is_alias_of(step, tensor):
+            yield step

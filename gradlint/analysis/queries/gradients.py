@@ -1,0 +1,161 @@
+"""Where gradients come from, where they are wanted, and what cuts them off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.analysis.data import ARRAY, GRADIENT, NUMBER, Data, data_in
+from gradlint.analysis.flow import KEEPS_VALUES, chain, consumers, reach
+from gradlint.analysis.pytorch.casts import target_of
+from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.tables.words import words
+from gradlint.analysis.values import Value, as_text
+
+DIFFERENTIATING = words("backward grad")
+_CUTTING = (
+    words("detach data numpy item tolist python.float python.int") | ops.BOOLEAN | ops.INDEXING
+)
+# They keep a sum of terms a sum of terms.
+_ADDITIVE = words("add sub neg sum mean join stack cat getitem move float double") | ops.MOVES
+
+
+def passes_gradient(step: Data) -> bool:
+    if step.op in _CUTTING or step.dtype in dtypes.DISCRETE or step.kind in (ARRAY, NUMBER):
+        return False
+    return not step.context.no_grad and step.op not in ("store", *ops.COPYING_FACTORIES)
+
+
+def can_be_wanted(step: Data) -> bool:
+    """Whether a step's gradient may ever be computed."""
+    return step.context.records_graph and step.requires_grad is not False
+
+
+def wanted_at(data: Data) -> Data | None:
+    """Return the step that needs a gradient through a value: `backward`, or forward's return."""
+    for step in reach([data], _differentiable_uses):
+        if step is not data and (step.op in DIFFERENTIATING or step.op == "return"):
+            return step
+    return None
+
+
+def _differentiable_uses(data: Data) -> Iterator[Data]:
+    for user in consumers(data):
+        if user.op in DIFFERENTIATING and data not in _leading(user):
+            continue
+        if user.op in ops.ELEMENTWISE_LOSSES and user.operand is not data:
+            continue  # a target or a weight needs no gradient
+        if passes_gradient(user):
+            yield user
+
+
+def _leading(step: Data) -> list[Data]:
+    return data_in(step.argument(0, "outputs"))
+
+
+def remarked_at(data: Data) -> Data | None:
+    """Return the step that makes a tensor require grad."""
+    steps = reach([data], lambda d: (u for u in consumers(d) if u.op in KEEPS_VALUES))
+    return next((step for step in steps if step.requires_grad), None)
+
+
+def through_numpy(array: Data) -> Data | None:
+    """Return the tensor with a gradient that an array was computed from."""
+    for step in reach([array], lambda d: d.inputs if d.kind == ARRAY and d.op != "numpy" else ()):
+        if step.op == "numpy" and step.operand is not None:
+            carriers = (each for each in chain(step.operand) if each.flags & GRADIENT)
+            if (found := next(carriers, None)) is not None:
+                return found
+    return None
+
+
+def terms(loss: Data) -> Iterator[Data]:
+    """Yield the parts that are added up to make a loss."""
+    for step in reach([loss], _summands):
+        if not _summands(step):
+            yield step
+
+
+def _summands(step: Data) -> tuple[Data, ...]:
+    if step.op in _ADDITIVE and step.flags & GRADIENT:
+        return step.inputs
+    carrying = tuple(operand for operand in step.inputs if operand.flags & GRADIENT)
+    return carrying if step.op in ("mul", "div") and len(carrying) == 1 else ()
+
+
+def only_cut_paths(term: Data) -> Data | None:
+    """Return the step that cuts a term off from the parameters, if no other path may reach them."""
+    cut = None
+    for step in reach([term], lambda d: () if _cut_source(d) else d.inputs):
+        source = _cut_source(step)
+        if source is not None:
+            cut = cut or (step if step.op != "detach" else None)
+        elif _may_bring_a_gradient(step):
+            return None
+    return cut
+
+
+def _may_bring_a_gradient(step: Data) -> bool:
+    is_source = step.flags & GRADIENT or step.op in ("call", "module", "argument", "unknown")
+    return bool(is_source) and step.kind != NUMBER and step.requires_grad is not False
+
+
+def _cut_source(step: Data) -> Data | None:
+    if step.op not in _CUTTING or step.context.no_grad:
+        return None
+    carriers = (each for operand in step.inputs for each in chain(operand))
+    return next((each for each in carriers if each.flags & GRADIENT), None)
+
+
+def added_to_loss(gradient: Data) -> Data | None:
+    """Return the `backward` call of a loss that has a term computed from `gradient`."""
+    own = list(reach([gradient], lambda d: (u for u in consumers(d) if _stays_detached(u))))
+    sums = [user for data in own for user in consumers(data) if user.op in ("add", "sub")]
+    joined = reach([*own, *sums], lambda d: (u for u in consumers(d) if d in _summands(u)))
+    for step in joined:
+        for user in consumers(step):
+            if user.op == "backward" and step in _leading(user):
+                return user
+    return None
+
+
+def _stays_detached(step: Data) -> bool:
+    is_opaque = step.op in ("call", "module", "sign") or step.op in DIFFERENTIATING
+    return passes_gradient(step) and not step.flags & GRADIENT and not is_opaque
+
+
+def non_leaf_step(data: Data) -> tuple[Data, Data] | None:
+    """Return a leaf that requires grad, and the step after which `data` is no longer that leaf."""
+    step = None
+    while not _is_leaf(data):
+        carrying = [operand for operand in data.inputs if operand.flags & GRADIENT]
+        simple = data.op in KEEPS_VALUES or data.op in ops.ARITHMETIC or data.op in ops.FLOATING
+        if len(carrying) != 1 or not simple or not data.context.records_graph or data.in_place:
+            return None
+        if not _may_be_a_no_op(data, carrying[0]):
+            step = data
+        data = carrying[0]
+    return (data, step) if step is not None and data.requires_grad else None
+
+
+def _is_leaf(data: Data) -> bool:
+    return data.op in ops.MAKERS or data.op == "requires_grad"
+
+
+def _may_be_a_no_op(step: Data, operand: Data) -> bool:
+    if step.op in ("cpu", "contiguous"):
+        return True
+    if step.op not in ops.CASTS and step.op != "move":
+        return False
+    target = target_of("to" if step.op == "move" else step.op, step.arguments, skip=1)
+    same_dtype = target.dtype is None or step.dtype == (operand.dtype or "float32")
+    return same_dtype and (step.op == "type" or _is_cpu(target.device))
+
+
+def _is_cpu(device: Value | None) -> bool:
+    if type(device) is Data and device.op == "device":
+        device = device.argument(0) or device
+    return device is None or as_text(device) == "cpu"
+
+
+def carrier_in(values: list[Data]) -> Data | None:
+    return next((data for data in values if data.flags & GRADIENT and data.kind != NUMBER), None)

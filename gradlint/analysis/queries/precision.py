@@ -1,0 +1,155 @@
+"""Where a tensor with a fixed dtype or device meets tensors that follow the input's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gradlint.analysis.data import INPUT, NUMBER, PLACED, TENSOR, TYPED, Data, data_in
+from gradlint.analysis.flow import consumers, reach
+from gradlint.analysis.sites import Evidence
+from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.tables.words import words
+
+_PASSING = words("join move getitem detach data Variable requires_grad saved escape write_through")
+_UNARY = _PASSING.union(ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING).union(
+    ops.FLOATING, ops.ACCUMULATING, ops.SPLITS
+)
+_MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
+_ACCUMULATES = words("add sub mul div addcmul addcdiv")
+_NEEDS_EQUAL = ops.EQUAL_DTYPES | words("rnn multi_head_attention transformer")
+# The position of the values that each of these writes.
+_WRITTEN_VALUE = {"setitem": 2, "copy": 1, "fill": 1, "index_put": 2, "masked_scatter": 2}
+
+
+class Clash(NamedTuple):
+    """An operation that goes wrong when the input has another dtype or device."""
+
+    step: Data
+    partner: Data | None
+    effect: str
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.step.site, self.effect)
+
+
+def is_default_tensor(data: Data) -> bool:
+    return data.defaulted and data.dtype == "float32" and data.origin is data
+
+
+def _keeps_dtype(data: Data, user: Data) -> bool:
+    if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
+        return True
+    if user.op in _MIXING:
+        others = [other for other in user.inputs if other is not data and other.kind != NUMBER]
+        return all(other.dtype is not None and other.dtype != "float64" for other in others)
+    return user.op in _UNARY and user.operand is data
+
+
+def same_dtype(start: Data) -> list[Data]:
+    """Return a tensor and what is computed from it without a change of dtype."""
+    return list(reach([start], lambda d: (u for u in consumers(d) if _keeps_dtype(d, u))))
+
+
+def is_cast_later(start: Data) -> bool:
+    """Whether it, or what is computed from it alone, is given a dtype."""
+    users = (user for data in same_dtype(start) for user in consumers(data))
+    return any(user.op in ops.CASTS or "dtype" in user.arguments.keywords for user in users)
+
+
+def is_widened(start: Data) -> bool:
+    """Whether a later cast goes to a float dtype that may be wider than float32."""
+    casts = (u for data in same_dtype(start) for u in consumers(data) if u.op in ops.CASTS)
+    return any(cast.dtype == "float64" or cast.flags & TYPED for cast in casts)
+
+
+def dtype_clash(start: Data) -> Clash | None:
+    """Return the first use in forward code for which a float32 tensor needs the input's dtype."""
+    carriers = same_dtype(start)
+    # A later cast says that the dtype was thought of.
+    if start.shape == (0,) or is_cast_later(start):
+        return None
+    inside = set(carriers)
+    for data in carriers:
+        for user in consumers(data):
+            if user.context.in_forward_code and (clash := _clash(data, user, inside)):
+                return None if _is_only_a_mask(user) else clash
+    return None
+
+
+def _follows_input(data: Data) -> bool:
+    # A bare argument may be a Python number.
+    is_tensor = data.kind == TENSOR or (data.kind != NUMBER and bool(data.inputs))
+    return bool(data.flags & TYPED and data.flags & INPUT) and is_tensor
+
+
+def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
+    partners = [other for other in user.inputs if other not in inside and other.flags & TYPED]
+    if user.op in _NEEDS_EQUAL and not user.in_place:
+        if partners or (user.layer is not None and user.flags & TYPED):
+            name = "this layer" if user.layer else user.op
+            return Clash(user, next(iter(partners), None), f"{name} needs equal dtypes")
+        return None
+    if data.rank == 0:
+        return None  # a 0-dim accumulator or constant does not decide a result's dtype
+    if user.operand is data and (user.op in ops.WRITING or user.op in _ACCUMULATES):
+        written = [value for value in _written(user) if value in partners and _follows_input(value)]
+        if written and (user.in_place or user.op in ops.WRITING):
+            return Clash(user, written[0], "values computed from the input are stored in it")
+    if user.op in ops.ARITHMETIC and data.rank is not None:
+        scalar = next((p for p in partners if p.rank == 0 and _follows_input(p)), None)
+        if scalar is not None:
+            return Clash(user, scalar, "its dtype wins over that of a 0-dim value from the input")
+    return None
+
+
+def _written(step: Data) -> list[Data]:
+    if step.op in _ACCUMULATES:
+        return list(step.inputs[1:])
+    keyword = "source" if step.op.startswith("index") else "src"
+    return data_in(step.argument(_WRITTEN_VALUE.get(step.op, 3), keyword))
+
+
+def _is_only_a_mask(step: Data) -> bool:
+    """Whether all that becomes of a buffer is a comparison or an index."""
+    if not step.in_place:
+        return False
+    carriers = same_dtype(step)
+    inside = set(carriers)
+    ends = [user for data in carriers for user in consumers(data) if user not in inside]
+    return bool(ends) and all(user.dtype in dtypes.DISCRETE for user in ends)
+
+
+def _stays_put(data: Data, user: Data) -> bool:
+    if _is_move(user):
+        return False
+    if user.op in _MIXING or user.op in ops.BOOLEAN:
+        return not any(other.flags & PLACED for other in user.inputs)
+    return (user.op in _UNARY or user.op in ops.CASTS or user.in_place) and user.operand is data
+
+
+def device_clash(start: Data) -> Clash | None:
+    """Return the first use at which a tensor on the CPU meets one on the input's device."""
+    carriers = list(reach([start], lambda d: (u for u in consumers(d) if _stays_put(d, u))))
+    if any(_is_move(user) for data in carriers for user in consumers(data)):
+        return None
+    return next(_meetings(carriers), None)
+
+
+def _is_move(step: Data) -> bool:
+    return step.op in ("move", "to", "type", "type_as") or step.op in ops.MOVES
+
+
+def _meetings(carriers: list[Data]) -> Iterator[Clash]:
+    for data in carriers:
+        for user in consumers(data) if data.rank else ():
+            if user.op not in _MIXING | ops.BOOLEAN | _NEEDS_EQUAL:
+                continue
+            for other in user.inputs:
+                if other.flags & PLACED and other not in carriers and _may_be_a_tensor(other):
+                    yield Clash(user, other, "it meets a tensor on the input's device")
+
+
+def _may_be_a_tensor(data: Data) -> bool:
+    return data.kind == TENSOR or (data.kind != NUMBER and data.op != "attribute")

@@ -1,0 +1,125 @@
+"""Where names are bound: scopes that are run in order, and scopes that are read on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.store import Store
+from gradlint.analysis.values import Value
+
+if TYPE_CHECKING:
+    from gradlint.analysis.classes import Class
+    from gradlint.sources.source import Source
+
+
+class Import(Value):
+    """An imported name. Its file is read only when the name is used."""
+
+    __slots__ = ("level", "module", "name", "source", "target")
+
+    def __init__(self, source: Source, module: str, level: int = 0, name: str = "") -> None:
+        self.source = source
+        self.module = module
+        self.level = level
+        self.name = name
+        self.target: Value | None = None
+
+
+class ProjectModule(Value):
+    """A module of the project. `path` is its file or folder, without a suffix."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
+class Bindings:
+    """The statements of a module or class body that bind each name."""
+
+    __slots__ = ("by_name", "stars", "unconditional")
+
+    def __init__(self, body: Sequence[cst.CSTNode]) -> None:
+        self.by_name: dict[str, list[cst.CSTNode]] = {}
+        self.stars: list[cst.ImportFrom] = []
+        self.unconditional: set[cst.CSTNode] = set(body)
+        for line in body:
+            if type(line) is cst.SimpleStatementLine:
+                self.unconditional.update(line.body)
+        for statement in syntax.statements(body):
+            if type(statement) is cst.ImportFrom and type(statement.names) is cst.ImportStar:
+                self.stars.append(statement)
+            for name in _bound_names(statement):
+                self.by_name.setdefault(name, []).append(statement)
+
+
+def bindings_of(source: Source, node: cst.Module | cst.ClassDef) -> Bindings:
+    found: Bindings | None = source.memo.get(node)
+    if found is None:
+        body = node.body.body if isinstance(node, cst.ClassDef) else node.body
+        found = source.memo[node] = Bindings(body)
+    return found
+
+
+def _bound_names(statement: cst.CSTNode) -> list[str]:
+    if type(statement) is cst.FunctionDef or type(statement) is cst.ClassDef:
+        return [statement.name.value]
+    if type(statement) is cst.Import or type(statement) is cst.ImportFrom:
+        aliases = statement.names
+        return [] if isinstance(aliases, cst.ImportStar) else [bound_name(a) for a in aliases]
+    return [target.value for target in syntax.targets(statement) if type(target) is cst.Name]
+
+
+def bound_name(alias: cst.ImportAlias) -> str:
+    if alias.asname:
+        return syntax.dotted(alias.asname.name)
+    return syntax.dotted(alias.name).partition(".")[0]
+
+
+def imported(
+    source: Source, statement: cst.Import | cst.ImportFrom, alias: cst.ImportAlias | None
+) -> Import:
+    """Return what one alias of an import binds; without an alias, the module imported from."""
+    name = syntax.dotted(alias.name) if alias else ""
+    if isinstance(statement, cst.ImportFrom):
+        return Import(source, syntax.dotted(statement.module), len(statement.relative), name)
+    return Import(source, name if alias and alias.asname else name.partition(".")[0])
+
+
+def import_table(source: Source) -> dict[str, str]:
+    """Return the dotted name behind each global that only absolute imports bind."""
+    table: dict[str, str] | None = source.memo.get("imports")
+    if table is None:
+        table = source.memo["imports"] = {}
+        for name, (statement, *others) in bindings_of(source, source.tree).by_name.items():
+            if not isinstance(statement, cst.Import | cst.ImportFrom):
+                continue
+            assert not isinstance(statement.names, cst.ImportStar)
+            alias = next(alias for alias in statement.names if bound_name(alias) == name)
+            target = imported(source, statement, alias)
+            if not target.level and all(type(other) is type(statement) for other in others):
+                table[name] = ".".join(filter(None, (target.module, target.name)))
+    return table
+
+
+class Scope:
+    """With `bindings`, names are evaluated when first asked for: class bodies and other files."""
+
+    __slots__ = ("bindings", "outer", "owner", "parent", "source", "stars", "store")
+
+    def __init__(
+        self, source: Source, store: Store, parent: Scope | None, bindings: Bindings | None = None
+    ) -> None:
+        self.source = source
+        self.store = store
+        self.parent = parent
+        self.bindings = bindings
+        self.owner: Class | None = None
+        self.stars: tuple[Import, ...] = ()
+        # Names declared `global` or `nonlocal`, with the scope that holds them.
+        self.outer: dict[str, Scope] | None = None

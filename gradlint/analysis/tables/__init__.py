@@ -1,0 +1,1 @@
+"""Facts about torch, as data. Tests compare them with the installed torch."""

@@ -1,0 +1,1 @@
+"""GRD3: dtype and device."""

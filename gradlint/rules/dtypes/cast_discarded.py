@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import first_version, made_by
+from gradlint.analysis.tables import ops
+from gradlint.rules.base import Diagnostic, Rule
+from gradlint.rules.repairs import editing, naming
+from gradlint.sources.edits import Fix
+
+
+class CastDiscarded(Rule):
+    """A cast or move of a tensor whose result is dropped.
+
+    ## Why it matters
+    A module is converted in place, but a tensor is not: the statement does nothing.
+
+    ## Example
+    ```python
+    x = torch.randn(3)
+    x.double()
+    ```
+
+    ## Use instead
+    ```python
+    x = x.double()
+    ```
+
+    ## Silent on
+    - Modules, and values that are not known to be tensors.
+    - A notebook cell's last expression, and code that expects an error.
+    - A bare `.cpu()` of a tensor that is not used again, which waits for the device.
+
+    ## Fix
+    Assigns the result to the same local name. Unsafe: the cast then takes effect, and a leaf
+    becomes a non-leaf.
+    """
+
+    code = "GRD307"
+    name = "cast-discarded"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for cast in facts.ops(ops.CASTS | ops.MOVES | {"move"}):
+            node, tensor = cast.site.node, cast.operand
+            if cast.dropped != cast.site or cast.in_place or cast.context.expects_error:
+                continue
+            if tensor is None or cast.kind != TENSOR or not _is_surely_a_tensor(tensor):
+                continue
+            receiver = (
+                node.func.value
+                if type(node) is cst.Call and type(node.func) is cst.Attribute
+                else None
+            )
+            if receiver is None or (cast.op == "cpu" and tensor.users[-1] is cast):
+                continue
+            yield self.finding(
+                cast.site,
+                "the result of this conversion is dropped; a tensor is not converted in place",
+                remedy="assign the result",
+                fix=_assign(facts, cast, receiver) if cast.site.source is facts.source else None,
+            )
+
+
+def _is_surely_a_tensor(data: Data) -> bool:
+    """Batches and other containers have `size` and an in-place `to` too."""
+    made = made_by(first_version(data), ops.CASTS | ops.MOVES | {"move"})
+    node = made.site.node
+    if type(node) is cst.Param:
+        return node.annotation is not None or any(
+            u.op in ops.TENSOR_ONLY_METHODS for u in made.users
+        )
+    return made.op not in ("call", "module", "attribute")
+
+
+def _assign(facts: Facts, cast: Data, receiver: cst.BaseExpression) -> Fix | None:
+    name = syntax.dotted(receiver)
+    if not name or (cast.operand and cast.operand.op in ("parameter", "Parameter")):
+        return None
+    for node in naming.enclosing(facts, receiver):
+        # Assigning to a loop's variable would leave the list as it is.
+        if type(node) is cst.For and name in map(syntax.dotted, syntax.targets(node)):
+            return None
+        if type(node) is cst.FunctionDef:
+            if "." not in name and not naming.binds(node, name):
+                return None
+            break
+    edit = editing.insert(facts.source.outer_span(cast.site.node)[0], f"{name} = ")
+    return Fix("Assign the result", False, (edit,))

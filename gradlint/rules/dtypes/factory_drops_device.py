@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.data import TYPED
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.pytorch.factories import keeps_graph
+from gradlint.analysis.queries import precision
+from gradlint.analysis.tables import ops
+from gradlint.rules.base import Diagnostic, Rule
+
+
+class FactoryDropsDevice(Rule):
+    """A factory in forward code with no device, whose result meets a tensor from the input.
+
+    ## Why it matters
+    The result is on the CPU, so the model raises as soon as it is moved to another device.
+
+    ## Example
+    ```python
+    def forward(self, adjacency):
+        return adjacency + torch.eye(len(adjacency))
+    ```
+
+    ## Use instead
+    ```python
+        return adjacency + torch.eye(len(adjacency), device=adjacency.device)
+    ```
+
+    ## Silent on
+    - 0-dim tensors and indexes, which may be on the CPU.
+    - A later `.to`, `.cuda` or `.type_as`, and files that set the default device.
+    """
+
+    code = "GRD303"
+    name = "factory-drops-device"
+    opt_in = True
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        if facts.sets_default_device:
+            return
+        for made in facts.ops(ops.FACTORIES):
+            if not made.context.in_forward_code or made.arguments.keyword("device") is not None:
+                continue
+            # A copy of a tensor stays on that tensor's device.
+            if made.flags & TYPED and made.inputs or keeps_graph(made):
+                continue
+            clash = precision.device_clash(made)
+            if clash is not None:
+                yield self.finding(
+                    made.site,
+                    f"`torch.{made.op}` is on the CPU wherever the input is, and {clash.effect}",
+                    remedy="give it the input's device: device=x.device",
+                    evidence=[clash.evidence],
+                )

@@ -1,0 +1,92 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis.classes import Class
+from gradlint.analysis.data import Data
+from gradlint.analysis.facts import Assignment, Facts
+from gradlint.analysis.queries import (
+    checks,
+    precision,
+)
+from gradlint.rules.base import Diagnostic, Rule
+from gradlint.rules.repairs import editing
+from gradlint.sources.edits import Edit, Fix
+
+
+class TensorNotRegistered(Rule):
+    """A float32 tensor kept as a Module's plain attribute, where forward needs the input's dtype.
+
+    ## Why it matters
+    `.double()`, `.half()` and `.to()` convert parameters and buffers only. A plain attribute
+    stays float32 on the CPU, so the converted model raises or rounds.
+
+    ## Example
+    ```python
+    def __init__(self):
+        super().__init__()
+        self.rotation = torch.eye(3)
+
+    def forward(self, points):
+        return points @ self.rotation
+    ```
+
+    ## Use instead
+    ```python
+        self.register_buffer("rotation", torch.eye(3), persistent=False)
+    ```
+
+    ## Silent on
+    - Buffers and parameters, and a cast at the use.
+    - Uses that promote, as in GRD302.
+    - Classes that override `to` or `_apply`.
+
+    ## Fix
+    Registers a buffer that is left out of `state_dict`, so that old checkpoints still load.
+    Unsafe: the tensor now follows the module's dtype and device.
+    """
+
+    code = "GRD304"
+    name = "tensor-not-registered"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for assignment in facts.assignments:
+            value, owner = assignment.value, assignment.owner
+            if type(value) is not Data or value.origin is None or assignment.context.role:
+                continue
+            if not precision.is_default_tensor(value.origin) or value.op in (
+                "Parameter",
+                "parameter",
+                "buffer",
+            ):
+                continue
+            if type(owner.cls) is not Class or owner.cls.manages_its_state:
+                continue
+            clash = precision.dtype_clash(value)
+            if clash is not None and clash.step.context.owner is owner:
+                yield self.finding(
+                    assignment.site,
+                    f"`{assignment.name}` is not a buffer, so a cast of the module skips it",
+                    remedy=f'use self.register_buffer("{assignment.name}", ...)',
+                    evidence=[checks.dtype_evidence(value), clash.evidence],
+                    fix=None if value.requires_grad else _register(facts, assignment),
+                )
+
+
+def _register(facts: Facts, assignment: Assignment) -> Fix | None:
+    source, node = assignment.site
+    if source is not facts.source or type(node) is not cst.Assign or len(node.targets) != 1:
+        return None
+    target = node.targets[0].target
+    others = {
+        a.site
+        for a in facts.assignments
+        if a.owner is assignment.owner and a.name == assignment.name
+    }
+    # A name that is already an attribute cannot be registered.
+    if type(target) is not cst.Attribute or len(others) > 1:
+        return None
+    start, end = source.outer_span(node.value)
+    opening = f'{source.code(target.value)}.register_buffer("{assignment.name}", '
+    edits = (Edit(source.span(node)[0], start, opening), editing.insert(end, ", persistent=False)"))
+    return Fix("Register it as a buffer", False, edits)

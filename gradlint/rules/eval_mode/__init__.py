@@ -1,0 +1,1 @@
+"""GRD4: eval mode."""

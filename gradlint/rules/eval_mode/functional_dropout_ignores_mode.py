@@ -1,0 +1,77 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.data import Data
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.pytorch.layers import FOLLOWS_MODE
+from gradlint.analysis.queries import randomness
+from gradlint.analysis.tables import ops
+from gradlint.analysis.values import is_constant
+from gradlint.rules.base import Diagnostic, Rule
+from gradlint.rules.repairs import editing, naming
+from gradlint.sources.edits import Fix
+
+
+class FunctionalDropoutIgnoresMode(Rule):
+    """Functional dropout in a Module that is not told whether the module is training.
+
+    ## Why it matters
+    `F.dropout` defaults to `training=True`, so it goes on dropping after `.eval()`.
+    `F.alpha_dropout`, `F.feature_alpha_dropout` and `F.rrelu` default to False, so they are never
+    random, even in training.
+
+    ## Example
+    ```python
+    def forward(self, x):
+        return F.dropout(self.fc(x), p=0.5)
+    ```
+
+    ## Use instead
+    ```python
+        return F.dropout(self.fc(x), p=0.5, training=self.training)
+    ```
+
+    ## Silent on
+    - Any explicit flag, by position or keyword. `training=True` says that it is meant.
+    - Dropout under a test of `self.training`, or of a flag that forward is given.
+    - `p=0`, and a rate that depends on the mode or on forward's caller.
+    - Classes that are not Modules.
+
+    ## Fix
+    Adds `training=self.training`. Unsafe: the model's results change. Not offered outside the
+    Module's own methods.
+    """
+
+    code = "GRD402"
+    name = "functional-dropout-ignores-mode"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for step in facts.ops(FOLLOWS_MODE):
+            if (
+                not randomness.belongs_to_a_module(step)
+                or randomness.training_flag(step) is not None
+            ):
+                continue
+            rate = None if step.op == "rrelu" else randomness.dropout_rate(step)
+            if is_constant(rate, 0) or "train" in step.arguments.keywords:
+                continue
+            if step.op in ops.INACTIVE_BY_DEFAULT:
+                effect = "is never random, even in training"
+            elif randomness.used_only_in_training(step) or randomness.may_be_switched_off(rate):
+                continue
+            else:
+                effect = "stays on under .eval()"
+            yield self.finding(
+                step.site,
+                f"`{step.op}` without `training` {effect}",
+                remedy="pass training=self.training",
+                fix=_pass_mode(facts, step),
+            )
+
+
+def _pass_mode(facts: Facts, step: Data) -> Fix | None:
+    call = editing.editable_call(facts.source, step.arguments)
+    module = naming.self_name(facts, step) if call else None
+    if call is None or module is None:
+        return None
+    edit = editing.add_argument(facts.source, call, f"training={module}.training")
+    return editing.whole("Pass the module's mode", [edit], safe=False)

@@ -1,0 +1,81 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.pytorch.layers import FOLLOWS_MODE, spec_of
+from gradlint.analysis.queries import randomness
+from gradlint.analysis.values import (
+    Instance,
+)
+from gradlint.rules.base import Diagnostic, Rule
+
+
+class LayerBuiltInForward(Rule):
+    """A dropout, or a layer with parameters, that is built and called in forward.
+
+    ## Why it matters
+    A new layer is in training mode, so its dropout ignores `.eval()`. Its weights are drawn anew
+    at every call, and no optimizer ever sees them.
+
+    ## Example
+    ```python
+    def forward(self, x):
+        return nn.Dropout(0.5)(self.fc(x))
+    ```
+
+    ## Use instead
+    ```python
+    def __init__(self):
+        ...
+        self.dropout = nn.Dropout(0.5)
+
+    def forward(self, x):
+        return self.dropout(self.fc(x))
+    ```
+
+    ## Silent on
+    - Stateless layers and losses.
+    - A layer that is built once, under a condition, and stored on self.
+    - A layer whose mode is set, or whose weights are replaced, before the call.
+    - Dropout under a training guard, and norm layers, whose fresh weights are the identity.
+    """
+
+    code = "GRD404"
+    name = "layer-built-in-forward"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for layer in facts.modules:
+            if not layer.context.in_module_forward or not layer.calls or _is_prepared(layer):
+                continue
+            if _is_kept(layer) or any(holder.context.role for holder in layer.holders):
+                continue  # a container that is built around it is reported instead
+            for held in layer.holds or ():
+                spec = spec_of(held) if type(held) is Instance and not _is_prepared(held) else None
+                if spec is None or spec.op in (
+                    "layer_norm",
+                    "group_norm",
+                    "rms_norm",
+                    "instance_norm",
+                ):
+                    continue
+                if spec.op not in FOLLOWS_MODE:
+                    effect = "has fresh weights at every call, which are never trained"
+                elif all(map(randomness.used_only_in_training, layer.calls)):
+                    continue
+                else:
+                    effect = "is always in training mode, so it drops under .eval() too"
+                yield self.finding(
+                    layer.site,
+                    f"a layer that is built in forward {effect}",
+                    remedy="build it in __init__, and keep it on self",
+                )
+
+
+def _is_prepared(layer: Instance) -> bool:
+    return layer.escaped or bool(
+        layer.methods & {"train", "eval", "weight", "load_state_dict", "apply", "parameters"}
+    )
+
+
+def _is_kept(layer: Instance) -> bool:
+    """Whether it is stored under a condition, as a layer that is built at the first call is."""
+    return bool(layer.holders) and layer.context.doubt > 0

@@ -1,0 +1,1 @@
+"""GRD2: custom Functions."""

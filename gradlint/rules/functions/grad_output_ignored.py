@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.data import INPUT, TYPED, Data, data_in
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import lineage, made_by
+from gradlint.analysis.pytorch.factories import is_uninitialised
+from gradlint.analysis.sites import Evidence, Site
+from gradlint.analysis.tables import ops
+from gradlint.analysis.values import is_constant
+from gradlint.rules.base import Diagnostic, Rule
+
+
+class GradOutputIgnored(Rule):
+    """A backward that returns computed gradients and never reads the incoming one.
+
+    ## Why it matters
+    The chain rule is cut: the result is right only while the incoming gradient is exactly 1.
+    Weighting the loss, averaging it or scaling it for mixed precision then has no effect.
+
+    ## Example
+    ```python
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return 2 * x
+    ```
+
+    ## Use instead
+    ```python
+        return 2 * x * grad
+    ```
+
+    ## Silent on
+    - A backward that returns only None or zeros, or only raises.
+    """
+
+    code = "GRD208"
+    name = "grad-output-ignored"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for function in facts.functions:
+            backward = function.backward
+            if backward is None or not function.incoming or backward.node.params.star_kwarg:
+                continue
+            parameters = [gradient.site.node for gradient in function.incoming]
+            if isinstance(backward.node.params.star_arg, cst.Param):
+                parameters.append(backward.node.params.star_arg)
+            names = {p.name.value for p in parameters if type(p) is cst.Param} | {"locals"}
+            if any(gradient.users for gradient in function.incoming):
+                continue
+            if any(name.value in names for name in syntax.variables(backward.node.body)):
+                continue
+            computed = [r for r in function.gradients if any(map(_is_computed, data_in(r.value)))]
+            if computed:
+                yield self.finding(
+                    Site(backward.source, backward.node),
+                    "backward never reads its incoming gradient",
+                    remedy="multiply the result by the incoming gradient",
+                    evidence=[Evidence(computed[0].site, "right only if that gradient is 1")],
+                )
+
+
+def _is_computed(data: Data) -> bool:
+    """Whether it depends on what forward was given, and is not known to be zero."""
+    made = made_by(data)
+    is_zero = made.op in (*ops.ZERO_FACTORIES, "zero") or is_uninitialised(made)
+    scaled_to_zero = made.op == "mul" and any(is_constant(v, 0) for v in made.arguments.values())
+    return (
+        not is_zero and not scaled_to_zero and any(s.flags & (INPUT | TYPED) for s in lineage(data))
+    )

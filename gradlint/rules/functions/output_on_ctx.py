@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.context import FUNCTION_FORWARD
+from gradlint.analysis.data import META, NUMBER, TENSOR, data_in
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import first_version
+from gradlint.analysis.queries import custom_functions
+from gradlint.analysis.sites import Evidence
+from gradlint.analysis.tables import dtypes
+from gradlint.rules.base import Diagnostic, Rule
+
+
+class OutputOnCtx(Rule):
+    """A Function that keeps one of its outputs as an attribute of ctx.
+
+    ## Why it matters
+    The output points to its ctx as its `grad_fn`, and the ctx now points back. The cycle keeps
+    the tensor, and the graph behind it, in memory until the garbage collector happens to run.
+
+    ## Example
+    ```python
+    @staticmethod
+    def forward(ctx, x):
+        ctx.y = torch.sigmoid(x)
+        return ctx.y
+    ```
+
+    ## Use instead
+    ```python
+        y = torch.sigmoid(x)
+        ctx.save_for_backward(y)
+        return y
+    ```
+
+    ## Silent on
+    - Shapes, flags and tensors that are not returned.
+    - Non-differentiable outputs, and inputs that are handed back as they are.
+    """
+
+    code = "GRD204"
+    name = "output-on-ctx"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for function in facts.functions:
+            outputs = custom_functions.output_tensors(function) - set(function.inputs)
+            for assignment in function.assignments:
+                for data in data_in(assignment.value):
+                    if (
+                        assignment.context.role != FUNCTION_FORWARD
+                        or first_version(data) not in outputs
+                    ):
+                        continue
+                    if data.kind in (NUMBER, META) or data.dtype in dtypes.DISCRETE:
+                        continue
+                    # An opaque result may be a tuple, a number or a handle.
+                    if data.kind != TENSOR and not custom_functions.is_sole_output(function, data):
+                        continue
+                    if custom_functions.is_marked(data, function.non_differentiable):
+                        continue
+                    yield self.finding(
+                        assignment.site,
+                        f"the output is kept on ctx as `{assignment.name}`: a reference cycle",
+                        remedy="keep it with ctx.save_for_backward",
+                        evidence=(Evidence(r.site, "returned") for r in function.outputs[-1:]),
+                    )

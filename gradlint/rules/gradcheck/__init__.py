@@ -1,0 +1,1 @@
+"""GRD1: gradient checks."""

@@ -1,0 +1,60 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.queries import (
+    checks,
+)
+from gradlint.rules.base import Diagnostic, Rule
+from gradlint.rules.repairs import doubling
+
+
+class GradcheckLowPrecision(Rule):
+    """A gradcheck whose input is float32, half, bfloat16 or complex64.
+
+    ## Why it matters
+    gradcheck moves each input by `eps`, 1e-6 by default, and measures the change in the output.
+    float32 keeps about seven digits, so the measurement is mostly rounding noise, and a correct
+    gradient fails with "Jacobian mismatch".
+
+    ## Example
+    ```python
+    x = torch.randn(4, 3, requires_grad=True)
+    gradcheck(Cube.apply, (x,))
+    ```
+
+    ## Use instead
+    ```python
+    x = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
+    gradcheck(Cube.apply, (x,))
+    ```
+
+    ## Silent on
+    - Inputs that do not require grad, or whose dtype is not known.
+    - float64 by a cast, from NumPy, through a wrapper or by the default dtype.
+    - float32 and complex64 checks that are tuned for it: `eps` at least 1e-2, `eps` and `atol`
+      both at least 1e-3, or `eps` not known.
+
+    ## Fix
+    Makes the inputs float64 where they are built, so that they stay leaves, together with the
+    other float inputs and the checked module. Unsafe: the test draws other numbers and runs other
+    kernels. Not offered when one of the tensors also serves other code.
+    """
+
+    code = "GRD101"
+    name = "gradcheck-low-precision"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for check in checks.meant_to_pass(facts):
+            inputs = checks.imprecise_inputs(check)
+            if not inputs:
+                continue
+            eps = checks.setting(check, "eps")
+            wide = "complex128" if inputs[0].dtype == "complex64" else "float64"
+            needs = "the check" if eps is None else f"eps={eps:g}"
+            yield self.finding(
+                check.inputs_site,
+                f"{check.call.op} input is {inputs[0].dtype}; {needs} needs {wide}",
+                remedy=f"build the inputs with dtype=torch.{wide}, and cast the module too",
+                evidence=map(checks.dtype_evidence, inputs),
+                fix=doubling.to_double(facts, check),
+            )

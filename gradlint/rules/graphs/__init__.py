@@ -1,0 +1,1 @@
+"""GRD5: cut graphs."""

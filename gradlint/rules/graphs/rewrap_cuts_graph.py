@@ -1,0 +1,70 @@
+from collections.abc import Iterator
+
+from gradlint.analysis.data import ARRAY, Data, data_in
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.pytorch.factories import keeps_graph
+from gradlint.analysis.queries import gradients
+from gradlint.analysis.sites import Evidence
+from gradlint.analysis.tables import dtypes, ops
+from gradlint.rules.base import Diagnostic, Rule
+
+_REWRAPPING = ops.COPYING_FACTORIES | {"Tensor", "FloatTensor", "DoubleTensor", "new_tensor"}
+
+
+class RewrapCutsGraph(Rule):
+    """A new tensor built from values that carry a gradient, where that gradient is wanted.
+
+    ## Why it matters
+    `torch.tensor([a, b])` copies numbers, and so does a trip through NumPy. The result has no
+    history, so nothing before it is trained. Setting `requires_grad` on it hides the error.
+
+    ## Example
+    ```python
+    losses = [criterion(model(x), y) for x, y in batches]
+    torch.tensor(losses, requires_grad=True).mean().backward()
+    ```
+
+    ## Use instead
+    ```python
+    torch.stack(losses).mean().backward()
+    ```
+
+    ## Silent on
+    - `as_tensor(t)` and `Tensor(t)`, which keep the graph.
+    - Shapes, labels, metrics, and the targets and weights of a loss.
+    - An explicit `detach()` that makes a fresh leaf.
+    - Code under `no_grad` or in a Function's forward.
+    """
+
+    code = "GRD501"
+    name = "rewrap-cuts-graph"
+
+    def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for made in facts.ops(_REWRAPPING):
+            if not made.context.records_graph or made.dtype in dtypes.DISCRETE:
+                continue
+            carrier = _lost_gradient(made)
+            wanted = gradients.wanted_at(made) if carrier else None
+            remarked = gradients.remarked_at(made) if carrier else None
+            need = wanted or remarked
+            if carrier is None or need is None:
+                continue
+            yield self.finding(
+                made.site,
+                f"`{made.op}(...)` copies values that carry a gradient, and cuts the graph",
+                remedy="stay with torch operations, such as torch.stack",
+                evidence=[
+                    Evidence(carrier.site, "carries a gradient"),
+                    Evidence(need.site, "a gradient is wanted") if need is not made else None,
+                ],
+            )
+
+
+def _lost_gradient(made: Data) -> Data | None:
+    source = made.argument(made.op == "new_tensor", "data")
+    for data in data_in(source):
+        if data.kind == ARRAY and (carrier := gradients.through_numpy(data)):
+            return carrier
+    if type(source) is Data and keeps_graph(made):
+        return None
+    return gradients.carrier_in(data_in(source))

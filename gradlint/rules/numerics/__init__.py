@@ -1,0 +1,1 @@
+"""GRD6: numerics."""

@@ -1,0 +1,1 @@
+"""Building the edits of fixes."""

@@ -1,0 +1,135 @@
+"""The fix that moves a whole gradcheck to float64: its inputs, captured tensors and modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.arguments import KEYWORD_ONLY
+from gradlint.analysis.data import META, NUMBER, TENSOR, Data, data_in
+from gradlint.analysis.facts import Facts, Gradcheck
+from gradlint.analysis.flow import consumers, lineage, reach
+from gradlint.analysis.pytorch import modules
+from gradlint.analysis.queries import checks
+from gradlint.analysis.scopes import import_table
+from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.values import UNKNOWN, Instance
+from gradlint.rules.repairs import editing, naming
+from gradlint.sources.edits import Edit, Fix
+
+_WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64"} | {
+    "complex64": "complex128"
+}
+
+
+def to_double(facts: Facts, check: Gradcheck) -> Fix | None:
+    inputs = data_in(check.inputs)
+    if UNKNOWN in check.inputs.items or any(_may_be_float32(data) for data in inputs):
+        return None
+    narrow = [data for data in (*inputs, *checks.mixed_operands(check)) if data.dtype in _WIDER]
+    edits: list[Edit | None] = []
+    only_modules = True
+    for maker in reach(narrow, _narrow_inputs):
+        if maker.layer is not None and maker.op in ("parameter", "buffer"):
+            edits += _cast_module(facts, maker, maker.layer)
+        elif not _narrow_inputs(maker):
+            only_modules = False
+            edits += [None] if _serves_other_code(facts, maker) else _widen(facts, maker)
+    # A float32 module given float64 input raised, and can only have been meant to follow it.
+    safe = only_modules and not checks.imprecise_inputs(check)
+    return editing.whole("Run the check in float64", edits, safe=safe)
+
+
+def _may_be_float32(data: Data) -> bool:
+    return data.dtype is None and data.kind not in (NUMBER, META)
+
+
+def _narrow_inputs(data: Data) -> list[Data]:
+    """Return the tensors from which this one has its dtype."""
+    if data.origin is data or data.op in ("parameter", "buffer") or _is_typed_constructor(data):
+        return []
+    sources = [data.operand] if data.op in ops.LIKE_FACTORIES | ops.NEW_FACTORIES else data.inputs
+    return [source for source in sources if source is not None and source.dtype in _WIDER]
+
+
+def _is_typed_constructor(data: Data) -> bool:
+    return data.op in dtypes.TENSOR_TYPES
+
+
+def _serves_other_code(facts: Facts, maker: Data) -> bool:
+    """Whether a tensor made on this line goes anywhere but into a faulty gradcheck."""
+    func = maker.context.func
+    if maker.context.role or (func is not None and func.owner and func.owner.is_module):
+        return True
+    faulty = [
+        c for c in facts.gradchecks if checks.imprecise_inputs(c) or checks.float32_weights(c)
+    ]
+    allowed = {check.call for check in faulty}
+    for check in faulty:
+        allowed.update(step for data in data_in(check.inputs) for step in lineage(data))
+        allowed.update(step for data in checks.mixed_operands(check) for step in lineage(data))
+    twins = [data for data in facts.ops([maker.op]) if data.site == maker.site]
+    uses = reach(twins, lambda data: () if data.op.endswith("gradcheck") else consumers(data))
+    return any(
+        use not in allowed and use not in twins and not use.context.traced and use.op != "escape"
+        for use in uses
+    )
+
+
+def _widen(facts: Facts, maker: Data) -> Iterator[Edit | None]:
+    source = facts.source
+    call = editing.editable_call(source, maker.arguments)
+    if call is None or maker.dtype is None:
+        yield None
+    elif maker.op in ops.CONSTRUCTORS:
+        yield from editing.append(source, call, ".double()")
+    elif maker.op in dtypes.CAST_METHODS and type(call.func) is cst.Attribute:
+        yield editing.replace(
+            source, call.func.attr, "cdouble" if maker.op == "cfloat" else "double"
+        )
+    elif maker.defaulted and maker.kind == TENSOR:
+        name = naming.spell(facts, "torch.float64", call)
+        if name is not None:
+            yield editing.add_argument(source, call, f"dtype={name}")
+        else:
+            yield from [None] if maker.requires_grad else editing.append(source, call, ".double()")
+    else:
+        yield _respell_dtype(facts, call, _WIDER[maker.dtype])
+
+
+def _respell_dtype(facts: Facts, call: cst.Call, wider: str) -> Edit | None:
+    """Replace a dtype that is written out, as in `dtype=torch.float32`."""
+    given = editing.argument(call, KEYWORD_ONLY, "dtype") or (call.args[-1] if call.args else None)
+    if given is None or type(given.value) is not cst.Attribute:
+        return None
+    last = given.value.attr.value
+    package = syntax.dotted(given.value.value).partition(".")[0]
+    if package not in import_table(facts.source):
+        return None
+    if last in dtypes.TENSOR_TYPES:
+        return editing.replace(facts.source, given.value.attr, "DoubleTensor")
+    is_dtype = last in dtypes.ALL or last in dtypes.CAST_METHODS
+    return editing.replace(facts.source, given.value.attr, wider) if is_dtype else None
+
+
+def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | None]:
+    seen = {layer}
+    while layer.holders and layer.holders[0] not in seen:
+        layer = layer.holders[0]
+        seen.add(layer)
+    twins = [module for module in facts.modules if module.site == layer.site]
+    used = (call for twin in twins for each in modules.family(twin) for call in each.calls)
+    if any(not call.context.traced for call in used) or weight.origin is None:
+        return [None]
+    if weight.origin.defaulted or weight.origin.op != "parameter":
+        call = editing.editable_call(facts.source, layer.arguments)
+        return [None] if call is None else [*editing.append(facts.source, call, ".double()")]
+    # It was given its dtype on purpose, by a cast or a `dtype=`.
+    source, node = weight.origin.site
+    if source is not facts.source or type(node) is not cst.Call:
+        return [None]
+    if type(node.func) is cst.Attribute and node.func.attr.value == "float":
+        return [editing.replace(source, node.func.attr, "double")]
+    return [_respell_dtype(facts, node, "float64")]

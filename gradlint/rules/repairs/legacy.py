@@ -1,0 +1,163 @@
+"""The fix that turns a Function written for instances into one with static methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.facts import CustomFunction, Facts
+from gradlint.analysis.queries.custom_functions import is_legacy, returned
+from gradlint.analysis.values import Func
+from gradlint.rules.repairs import applying, editing
+from gradlint.sources.edits import Edit, Fix
+from gradlint.sources.source import Source
+
+
+def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
+    """Rewrite the class and every use of it in this file, or offer nothing."""
+    cls, source = function.cls, facts.source
+    has_relatives = len(cls.lineage) > 1 or any(cls in f.cls.lineage[1:] for f in facts.functions)
+    if cls.source is not source or has_relatives or reads_class_members(function):
+        return None
+    init = next((node for node in cls.methods if node.name.value == "__init__"), None)
+    state = _state(source, init) if init else []
+    extra = list(init.params.params[1:]) if init else []
+    if state is None or function.forward is None or (init and not is_legacy(function.forward)):
+        return None
+    call_sites = list(applying.call_sites(facts, function, extra, skip=init))
+    # Its callers are in other files, and the new arguments would have to come from them.
+    if extra and not call_sites:
+        return None
+    edits: list[Edit | None] = [*call_sites]
+    for method in (function.forward, function.backward):
+        if method is not None and is_legacy(method):
+            edits += _make_static(source, method)
+    if init is not None:
+        edits.append(_remove(source, init))
+        edits += _move_state(source, function, function.forward, state, extra)
+    return editing.whole("Use static methods and `apply`", edits, safe=True)
+
+
+def reads_class_members(function: CustomFunction) -> bool:
+    """Whether the methods reach through `self` for something that a ctx does not have."""
+    members = {name for cls in function.cls.lineage for name in cls.bindings.by_name}
+    methods = (m for m in (function.forward, function.backward) if m and is_legacy(m))
+    return any(members & attributes_of_self(method.node) for method in methods)
+
+
+def attributes_of_self(method: cst.FunctionDef | cst.Lambda) -> set[str]:
+    first = [parameter.name.value for parameter in syntax.positional_parameters(method)[:1]]
+    nodes = (node for node in syntax.walk(method.body) if type(node) is cst.Attribute)
+    return {node.attr.value for node in nodes if syntax.dotted(node.value) in first}
+
+
+def _state(source: Source, init: cst.FunctionDef) -> list[cst.Assign] | None:
+    """Return a constructor's assignments, or None if it does more than keep its arguments."""
+    parameters = init.params
+    starred = isinstance(parameters.star_arg, cst.Param) or parameters.star_kwarg
+    if starred or parameters.kwonly_params or parameters.posonly_params or not parameters.params:
+        return None
+    if init.decorators or "#" in source.code(init):
+        return None  # comments would be lost
+    kept = []
+    for statement in syntax.statements(init.body.body):
+        if type(statement) is cst.Assign and "\n" not in source.code(statement):
+            kept.append(statement)
+        elif not _calls_super(statement) and type(statement) is not cst.Pass:
+            return None
+    return kept
+
+
+def _calls_super(statement: cst.CSTNode) -> bool:
+    call = statement.value if type(statement) is cst.Expr else None
+    callee = call.func if type(call) is cst.Call else None
+    return type(callee) is cst.Attribute and callee.attr.value == "__init__"
+
+
+def _make_static(source: Source, method: Func) -> Iterator[Edit | None]:
+    node = method.node
+    names = syntax.variables(node)
+    first = syntax.positional_parameters(node)[:1]
+    rebinds = any(type(n) is cst.ClassDef for n in syntax.walk(node.body))
+    if not first or rebinds or any(name.value == "super" for name in names):
+        yield None
+        return
+    yield editing.insert_lines_before(source, node, ["@staticmethod"])
+    if first[0].name.value == "self":
+        if any(name.value == "ctx" for name in names):
+            yield None
+        yield from (editing.replace(source, name, "ctx") for name in names if name.value == "self")
+
+
+def _remove(source: Source, method: cst.FunctionDef) -> Edit:
+    """Remove a method's lines, and the blank ones after it."""
+    text = source.text
+    start, end = source.span(method)
+    while (line_end := text.find("\n", end)) >= 0 and not text[end:line_end].strip():
+        end = line_end + 1
+    return Edit(text.rfind("\n", 0, start) + 1, end, "")
+
+
+def _move_state(
+    source: Source,
+    function: CustomFunction,
+    forward: Func,
+    state: list[cst.Assign],
+    extra: list[cst.Param],
+) -> Iterator[Edit | None]:
+    node = forward.node
+    assert isinstance(node, cst.FunctionDef)
+    first = node.params.params[0].name.value if node.params.params else ""
+    ctx = "ctx" if first == "self" else first
+    taken = {name.value for name in syntax.variables(node)}
+    moved = {parameter.name.value for parameter in extra}
+    moved |= {t.value for line in state for t in syntax.targets(line) if type(t) is cst.Name}
+    if not ctx or taken & moved or (extra and not _takes_fixed_inputs(node.params)):
+        yield None
+        return
+    if state:
+        yield editing.insert_at_top(source, node, [_with_ctx(source, line, ctx) for line in state])
+    if extra:
+        added = "".join(f", {source.code(parameter)}" for parameter in extra)
+        yield editing.insert(source.span(node.params.params[-1])[1], added)
+        yield from pad_gradients(source, function, len(function.inputs), len(extra))
+
+
+def _takes_fixed_inputs(parameters: cst.Parameters) -> bool:
+    others = parameters.kwonly_params or parameters.star_kwarg
+    has_default = any(parameter.default for parameter in parameters.params)
+    return not (others or has_default or isinstance(parameters.star_arg, cst.Param))
+
+
+def _with_ctx(source: Source, statement: cst.Assign, ctx: str) -> str:
+    start, end = source.span(statement)
+    text = source.text[start:end]
+    for name in reversed(syntax.variables(statement)):
+        if name.value == "self":
+            left, right = source.span(name)
+            text = text[: left - start] + ctx + text[right - start :]
+    return text
+
+
+def pad_gradients(
+    source: Source, function: CustomFunction, have: int, more: int
+) -> Iterator[Edit | None]:
+    """Add Nones to every `return` of backward, each of which gives `have` gradients."""
+    for result in function.gradients:
+        node, values = result.site.node, returned(result)
+        count = len(values) if values is not None else 1 if have == 1 else None
+        if result.site.source is not source or type(node) is not cst.Return or count is None:
+            yield None
+        elif count < have + more:
+            yield _append_nones(source, node, count, have + more - count)
+
+
+def _append_nones(source: Source, node: cst.Return, count: int, more: int) -> Edit | None:
+    nones = ", None" * more
+    if node.value is None:
+        return editing.insert(source.span(node)[1], f" None{nones}")
+    if type(node.value) is cst.Tuple and node.value.elements:
+        return editing.insert(source.outer_span(node.value.elements[-1].value)[1], nones)
+    return editing.insert(source.outer_span(node.value)[1], nones) if count == 1 else None

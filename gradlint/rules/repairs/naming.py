@@ -1,0 +1,79 @@
+"""The names that a fix may use at a place in the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.data import TENSOR, TYPED, Data
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import first_version, reach
+from gradlint.analysis.scopes import Bindings, import_table
+
+# Their input may be of another dtype than their output, such as token ids.
+_CHANGES_TYPE = ("module", "call", "apply", "embedding", "embedding_bag")
+
+
+def enclosing(facts: Facts, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    while (parent := facts.parents.get(node)) is not None:
+        yield parent
+        node = parent
+
+
+def functions_around(facts: Facts, node: cst.CSTNode) -> list[cst.FunctionDef | cst.Lambda]:
+    return [n for n in enclosing(facts, node) if isinstance(n, cst.FunctionDef | cst.Lambda)]
+
+
+def binds(function: cst.FunctionDef | cst.Lambda, name: str) -> bool:
+    parameters = (n for n in syntax.walk(function.params) if type(n) is cst.Param)
+    if any(parameter.name.value == name for parameter in parameters):
+        return True
+    return isinstance(function, cst.FunctionDef) and name in Bindings(function.body.body).by_name
+
+
+def spell(facts: Facts, dotted: str, at: cst.CSTNode) -> str | None:
+    """Return the shortest way to write a torch name with the file's own imports."""
+    around = functions_around(facts, at)
+    spellings = [
+        name + dotted[len(target) :]
+        for name, target in import_table(facts.source).items()
+        if f"{dotted}.".startswith(f"{target}.") and not any(binds(f, name) for f in around)
+    ]
+    return min(spellings, key=len, default=None)
+
+
+def self_name(facts: Facts, step: Data) -> str | None:
+    """Return what the Module is called at a step, if the step is in one of its methods."""
+    around = functions_around(facts, step.site.node)
+    func, owner = step.context.func, step.context.owner
+    for depth, function in enumerate(around):
+        holder = facts.parents[facts.parents[function]]
+        if type(holder) is not cst.ClassDef or type(function) is not cst.FunctionDef:
+            continue
+        names = {syntax.decorator_name(decorator) for decorator in function.decorators}
+        parameters = syntax.positional_parameters(function)
+        lineage = getattr(owner.cls, "lineage", ()) if owner and func else ()
+        if names & {"staticmethod", "classmethod"} or not parameters:
+            return None
+        name = parameters[0].name.value
+        is_module = any(cls.node is holder for cls in lineage)
+        return name if is_module and not any(binds(f, name) for f in around[:depth]) else None
+    return None
+
+
+def tensor_in_reach(facts: Facts, made: Data, partners: Iterable[Data]) -> str | None:
+    """Return a variable, in scope where `made` is, that has the dtype of one of `partners`."""
+
+    def same_type(data: Data) -> list[Data]:
+        if data.op in _CHANGES_TYPE:
+            return []
+        return [operand for operand in data.inputs if operand.flags & TYPED]
+
+    related = {first_version(data) for data in reach(partners, same_type)}
+    for name, value in facts.in_reach.get(made, {}).items():
+        is_tensor = value.kind == TENSOR or any(user.kind == TENSOR for user in value.users)
+        if first_version(value) in related and is_tensor and not value.options:
+            return name
+    return None
