@@ -23,7 +23,6 @@ from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sandbox import Sandbox
 from gradlint.verify.lab.sites import NOWHERE
 from gradlint.verify.lab.subject import Subject, second_order
-from gradlint.verify.lab.tensors import is_narrow
 from gradlint.verify.numerics.misses import Miss, differs_in, misses
 from gradlint.verify.numerics.point import FULL, PROJECTED, Point
 from gradlint.verify.result import Cause, Outcome
@@ -63,11 +62,13 @@ def guarded(experiments: Callable[[], Verdict]) -> Verdict:
 
 def diagnose(check: Check, settings: Settings, device: str | None) -> Verdict:
     verdict = guarded(lambda: _diagnose(check, settings, device))
-    if check.error is not None and not verdict.causes:
+    if check.error is None or verdict.causes:
+        return verdict
+    if "mismatch" not in str(check.error):
         verdict.causes.append(error.cause_of(check.error))
-        # A failure that no experiment brought back leaves the gradient in doubt.
-        if verdict.gradient == "correct" and not verdict.notes and "mismatch" in str(check.error):
-            verdict.gradient = "unknown"
+    elif not verdict.notes:  # A failure that no experiment brought back leaves room for doubt.
+        verdict.gradient = "unknown"
+        verdict.notes.append(f"no experiment reproduced this failure: {error.quote(check.error)}")
     return verdict
 
 
@@ -161,13 +162,14 @@ def _faults_of_the_check(check: Check, given: Probe, bench: Bench, verdict: Verd
     outside = [miss for miss in missed if not math.isfinite(miss.element.numeric)]
     if outside and "non-finite" not in known:
         found += non_finite.at_edge(bench.clean, outside[0])
-    if not dropped or bench.clean.epsilon < 1e-10:
+    blurred = any(cause.kind in ("downcast", "precision") for cause in found)
+    if not blurred or bench.clean.epsilon < 1e-10:
         found += step_size.explain(point, missed, limits)
     if "reentrant" in str(check.error) or not bench.clean.backward_repeats:
         found += randomness.in_backward(bench.clean)
-    for name in randomness.changed_inputs(bench.clean)[:1]:
-        message = f"the function changes `{name}` in place, so each call sees another input"
-        found += [NOWHERE.cause("error", message, "clone it first")] * ("error" not in known)
+    if bench.clean.changes_inputs and "error" not in known:
+        message = "the function changes an input in place, so each call sees another point"
+        found.append(NOWHERE.cause("error", message, "clone the input first"))
     if not check.grad_enabled:
         message = "the check ran under no_grad or inference_mode, so no graph was recorded"
         found.append(NOWHERE.cause("graph-cut", message, "run it under torch.enable_grad()"))
@@ -176,11 +178,8 @@ def _faults_of_the_check(check: Check, given: Probe, bench: Bench, verdict: Verd
 
 def _downcasts(given: Probe, bench: Bench, missed: list[Miss], limits: Tolerances) -> list[Cause]:
     """Those that spoil the check: as given if its inputs are float64, else once they are."""
-    wide_inputs = not any(
-        is_narrow(v.values.dtype) for v in given.variables if v.position is not None
-    )
     probe, found = bench.double, bench.downcasts
-    if wide_inputs and given.error is None:
+    if not given.narrow_inputs and given.error is None:
         probe, found = given, downcast.find(given)
     if not found or probe.error is not None:
         return []

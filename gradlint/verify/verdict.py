@@ -13,17 +13,19 @@ from gradlint.verify.experiments import (
     non_finite,
     randomness,
     shared_memory,
+    side_effects,
     wrong_backward,
 )
 from gradlint.verify.lab.cuts import Cuts
 from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sandbox import Sandbox
-from gradlint.verify.lab.tensors import peak, same
+from gradlint.verify.lab.tensors import is_narrow, joined, peak, same
 from gradlint.verify.numerics.compare import compare, jitter, settle
-from gradlint.verify.numerics.point import FULL, Comparison
+from gradlint.verify.numerics.point import FULL, Comparison, Point
 from gradlint.verify.result import Cause, Gradient
 
 _REDRAWS = 6
+_CHEAP = 500  # Op launches in one call.
 
 
 @dataclass
@@ -115,9 +117,14 @@ def judge_all_draws(bench: Bench, quick: bool = False) -> Verdict:
     """One draw can drop the very branch that is wrong."""
     verdict = judge(bench, quick)
     sandbox = bench.clean.sandbox
-    if verdict.gradient != "correct" or quick:
+    if verdict.gradient != "correct":
         return verdict
-    for _ in range(_REDRAWS if verdict.method == FULL else 1):
+    if blamed := _wrong_as_given(bench.clean):
+        return Verdict("wrong", blamed, ["in float64 that backward is correct"], verdict.method)
+    if quick and not bench.clean.survey.draws:
+        return verdict
+    first_draw = sandbox.pinned
+    for _ in range(_REDRAWS if bench.clean.survey.work < _CHEAP else 1):
         before = bench.clean.values()
         if not sandbox.redraw():
             break
@@ -126,7 +133,22 @@ def judge_all_draws(bench: Bench, quick: bool = False) -> Verdict:
             other = judge(again, quick=True)
             if other.gradient == "wrong":
                 return other
+    sandbox.pinned = first_draw + sandbox.pinned[len(first_draw) :]
     return verdict
+
+
+def _wrong_as_given(clean: Probe) -> list[Cause]:
+    """A Function may have one backward for float64, and another for the dtype in real use."""
+    narrow = any(is_narrow(held.data.dtype) for held in clean.sandbox.held.values())
+    if not clean.survey.functions or clean.dtype is None or not (narrow or clean.narrow_inputs):
+        return []
+    given = Probe(clean.sandbox)
+    if given.error is not None:
+        return []
+    point = Point(clean)
+    if same(joined(point.gradients), joined(given.gradients(point.mix)), 0.03):
+        return []
+    return wrong_backward.explain(given, wrong_backward.calls_of(given))
 
 
 def _explain_mismatch(probe: Probe, found: Comparison, verdict: Verdict) -> None:
@@ -137,7 +159,7 @@ def _explain_mismatch(probe: Probe, found: Comparison, verdict: Verdict) -> None
     if not cuts or not _agrees_with_cuts_held(probe):
         calls = wrong_backward.calls_of(probe)
         verdict.causes += wrong_backward.explain(probe, calls) + hooks.explain(probe, element)
-    verdict.causes = verdict.causes or wrong_backward.side_effects(probe, calls)
+    verdict.causes = verdict.causes or side_effects.explain(probe, calls)
     if not verdict.causes and (shared := shared_memory.explain(probe, element)):
         verdict.causes = shared
         return
@@ -151,7 +173,9 @@ def _explain_mismatch(probe: Probe, found: Comparison, verdict: Verdict) -> None
         verdict.causes = inner
     elif only_here or calls or probe.survey.has_foreign_ops:
         verdict.gradient = "wrong"
-        where = "at this point, though not nearby" if only_here else "no Function fails alone, but"
+        where = (
+            "at this point, though not nearby" if only_here else "though no Function fails alone"
+        )
         verdict.notes.append(f"{where}, {element.describe(probe)}")
     else:
         verdict.notes.append(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from gradlint.verify.experiments.graph_cut import owner_of
+from gradlint.verify.lab.copies import as_leaf
 from gradlint.verify.lab.cuts import Cuts
 from gradlint.verify.lab.modes import Handler, each_function
 from gradlint.verify.lab.probe import Probe
@@ -63,7 +64,7 @@ class _Linearised:
             counts[function] += 1
             key = function, counts[function]
             if not perturbed:
-                self._bases[key] = map_tensors(_leaf, args)
+                self._bases[key] = map_tensors(as_leaf, args)
             if not perturbed or key not in self._bases:
                 return proceed(function, args, kwargs)
             base = self._bases[key]
@@ -74,10 +75,6 @@ class _Linearised:
 
         with each_function(handle):
             yield
-
-
-def _leaf(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
 def _declared_change(output: Tensor, moves: list[tuple[Tensor, Tensor]]) -> Tensor | int:

@@ -21,7 +21,7 @@ class Downcast:
 
 def find(probe: Probe) -> list[Downcast]:
     """Run at two points. What differs depends on the inputs, even by way of Python or NumPy."""
-    if probe.error is not None:
+    if probe.error is not None or not probe.survey.may_downcast:
         return []
     found: dict[Site, Downcast] = {}
     runs = [traced(probe, jitter(probe, 1e-2)) for _ in range(2)]

@@ -2,7 +2,7 @@
 
 from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sites import NOWHERE
-from gradlint.verify.lab.tensors import dtype_name, is_narrow
+from gradlint.verify.lab.tensors import dtype_name
 from gradlint.verify.numerics.misses import differs_in, misses
 from gradlint.verify.numerics.point import Point
 from gradlint.verify.result import Cause
@@ -10,20 +10,22 @@ from gradlint.verify.settings import Tolerances
 
 
 def explain(given: Probe, clean: Probe, tolerances: Tolerances, correct: bool) -> list[Cause]:
-    given.activate()
-    inputs = [v for v in given.variables if v.position is not None]
-    narrow = [v for v in inputs if is_narrow(v.values.dtype)]
-    if not narrow or clean is given:
+    if not given.narrow_inputs:
         return []
-    message = f"`{given.name_of(narrow[0])}` is {dtype_name(narrow[0].tensor.dtype)}"
-    if given.error is None:
-        point = Point(given)
-        if point.finite and not differs_in(Point(clean), misses(point, tolerances), tolerances):
-            return []
-        message += f", too coarse for eps={tolerances.eps:g}"
-    if correct:
-        message += "; in float64 the gradients agree"
+    name, dtype = given.narrow_inputs[0]
+    message = f"`{name}` is {dtype_name(dtype)}"
     remedy = "build the inputs with dtype=torch.float64"
     if given.sandbox.modules:
         remedy += ", and call .double() on the module"
+    if given.error is None:
+        point = Point(given)
+        missed = misses(point, tolerances)
+        message += f", too coarse for eps={tolerances.eps:g}"
+        if clean.dtype is None:
+            remedy = "the code does not run in float64, so pass eps=1e-2 and atol=1e-3"
+            return [NOWHERE.cause("precision", message, remedy)] if missed else []
+        if point.finite and not differs_in(Point(clean), missed, tolerances):
+            return []
+    if correct:
+        message += "; in float64 the gradients agree"
     return [NOWHERE.cause("precision", message, remedy)]

@@ -48,15 +48,9 @@ def explain(probe: Probe, pinned: bool) -> list[Cause]:
     calls = max(3, min(_CALLS, int(_MOST_WORK / (probe.survey.work + 1))))
     if not _repeats(probe, calls, keep_generators=True):
         found += _draws(probe)
-    if not _repeats(probe, keep_state=True) and not changed_inputs(probe):
+    if not _repeats(probe, keep_state=True) and not probe.changes_inputs:
         found.append(_stateful(probe, "depends on state that each call changes", keep_state=True))
     return found
-
-
-def changed_inputs(probe: Probe) -> list[str]:
-    changed = {id(tensor) for tensor in probe.changed}
-    inputs = [v for v in probe.variables if v.position is not None]
-    return [probe.name_of(variable) for variable in inputs if id(variable.tensor) in changed]
 
 
 def in_backward(probe: Probe) -> list[Cause]:

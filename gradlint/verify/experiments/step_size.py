@@ -1,6 +1,11 @@
 """An element that fails at the check's eps passes at another."""
 
+import math
+
+import torch
+
 from gradlint.verify.lab.sites import NOWHERE
+from gradlint.verify.numerics import columns
 from gradlint.verify.numerics.bends import find_bend
 from gradlint.verify.numerics.misses import Miss
 from gradlint.verify.numerics.point import Point
@@ -8,11 +13,13 @@ from gradlint.verify.result import Cause
 from gradlint.verify.settings import DEFAULT, Tolerances
 
 _STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3, 1e-9, 1e-2, 1e-10, 1e-1, 1e-12, 1e-14, 1.0, 1e2, 1e4)
-_MOST_TRIED = 12
+_MOST_TRIED = 4
 
 
 def explain(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cause]:
-    smooth = [miss for miss in found[:: len(found) // _MOST_TRIED + 1] if not _bends(point, miss)]
+    noisiest = sorted(found, key=lambda miss: -float(point.noise[miss.row]))[:1]
+    sample = dict.fromkeys(noisiest + found[:: len(found) // _MOST_TRIED + 1])
+    smooth = [miss for miss in sample if _is_sound(point, miss) and not _bends(point, miss)]
     if not smooth:
         return []
     for limits in (tolerances, DEFAULT):
@@ -34,7 +41,17 @@ def explain(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cau
     return []
 
 
+def _is_sound(point: Point, miss: Miss) -> bool:
+    """The differences converge on autograd's value. A wrong one can match at some eps by luck."""
+    element = miss.element
+    rows, analytic = torch.tensor([miss.row]), point.values.new_tensor([element.analytic])
+    column = columns.Column(element.variable, element.column, rows, analytic, analytic.abs())
+    return columns.is_fine(point, column)
+
+
 def _bends(point: Point, miss: Miss) -> bool:
+    if not math.isfinite(miss.element.numeric):
+        return False
     variable = miss.element.variable
     direction = [(variable, variable.unit(miss.element.column))]
     return find_bend(point, miss.row, direction, miss.element.step) is not None

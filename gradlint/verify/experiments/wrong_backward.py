@@ -15,7 +15,6 @@ from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sandbox import Sandbox
 from gradlint.verify.lab.sites import Site, absolute, is_users
 from gradlint.verify.lab.subject import Subject, second_order
-from gradlint.verify.lab.tensors import same
 from gradlint.verify.numerics.compare import compare, settle
 from gradlint.verify.numerics.point import Point
 from gradlint.verify.result import Cause
@@ -106,38 +105,6 @@ def _cause(
         remedy = f"if that is meant, pass --allow {name}; otherwise, {remedy}"
     site = site_of_method(call, "backward")
     return site.cause("wrong-backward", f"{message}: {evidence}", remedy, pattern.picture)
-
-
-def side_effects(outer: Probe, calls: list[Call]) -> list[Cause]:
-    """Faults that leave a Function right by itself, and spoil its neighbours."""
-    found = {}
-    for call in calls:
-        name = call.function.__name__
-        if call.overwrites_input:
-            found[name] = site_of_method(call, "forward").cause(
-                "wrong-backward",
-                f"{name}.forward overwrites its input, and autograd is not told",
-                "work on a copy, or return that input and call ctx.mark_dirty on it",
-            )
-        elif name not in found and _overwrites_gradient(outer, call):
-            found[name] = site_of_method(call, "backward").cause(
-                "wrong-backward",
-                f"{name}.backward overwrites its incoming gradient, which other ops share",
-                "use out-of-place ops, or clone the gradient first",
-            )
-    return list(found.values())
-
-
-def _overwrites_gradient(outer: Probe, call: Call) -> bool:
-    with alone(outer, call.alone()) as probe:
-        if probe.error is not None or not probe.variables:
-            return False
-        outputs = [output for output in probe.call() if output.requires_grad]
-        incoming = [torch.rand_like(output) - 0.5 for output in outputs]
-        before = [gradient.clone() for gradient in incoming]
-        wanted = [variable.tensor for variable in probe.variables]
-        torch.autograd.grad(outputs, wanted, incoming, allow_unused=True)
-        return not all(map(same, before, incoming))
 
 
 def site_of_method(call: Call, name: str) -> Site:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gradlint.verify.lab.copies import as_leaf
 from gradlint.verify.lab.modes import Handler, each_function, is_custom
 from gradlint.verify.lab.sites import Site, current_site
 from gradlint.verify.lab.subject import Subject, argument_names
@@ -42,10 +43,6 @@ class Call:
         )
 
 
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
-
-
 @contextlib.contextmanager
 def recording(calls: list[Call]) -> Iterator[None]:
     """`used` fills in when a backward pass follows."""
@@ -53,7 +50,7 @@ def recording(calls: list[Call]) -> Iterator[None]:
     def record(function: Any, args: Any, kwargs: dict[str, Any], proceed: Handler) -> Any:
         if not is_custom(function):
             return proceed(function, args, kwargs)
-        copies = map_tensors(_copy, (args, kwargs))
+        copies = map_tensors(as_leaf, (args, kwargs))
         call = Call(function, copies[0], copies[1], current_site())
         result = proceed(function, args, kwargs)
         outputs = tensors_in(result)

@@ -94,3 +94,21 @@ class Variable:
         numbered = self.tensor.detach().clone()
         stored_values(numbered).copy_(torch.arange(1, self.size + 1).view(self.values.shape))
         return flat(gradient)[flat(numbered).argsort()[-self.size :]]
+
+
+def with_strides_of(original: Tensor, values: Tensor) -> Tensor:
+    """A backward can be right for contiguous input only, so a copy keeps the gaps too."""
+    if original.layout is not torch.strided or overlaps_itself(original):
+        return values
+    if original.shape != values.shape or original.stride() == values.stride():
+        return values
+    size = 1 + sum(
+        step * (n - 1) for step, n in zip(original.stride(), original.shape, strict=True)
+    )
+    return (
+        values.new_zeros(max(size, 0)).as_strided(original.shape, original.stride()).copy_(values)
+    )
+
+
+def as_leaf(tensor: Tensor) -> Tensor:
+    return with_strides_of(tensor, tensor.detach().clone()).requires_grad_(tensor.requires_grad)

@@ -37,10 +37,28 @@ class Cuts:
         with contextlib.ExitStack() as stack:
             stack.enter_context(each_function(self._on_function))
             stack.enter_context(EachCall(self._on_call))
+            stack.enter_context(self._parameters_watched())
             # Autograd detaches what it saves; a second-order call reads those values again.
             if self.probe.subject.order == 1:
                 stack.enter_context(EachOp(self._on_op))
             yield
+
+    @contextlib.contextmanager
+    def _parameters_watched(self) -> Iterator[None]:
+        """`nn.Parameter(x)` hides from both kinds of mode."""
+        parameter: Any = torch.nn.Parameter
+        original = vars(parameter)["__new__"]
+
+        def new(cls: type, data: Any = None, requires_grad: bool = True) -> Any:
+            if isinstance(data, Tensor) and data.requires_grad:
+                data = self._taped("nn.Parameter(...)", data.detach())
+            return original(cls, data, requires_grad)
+
+        parameter.__new__ = staticmethod(new)
+        try:
+            yield
+        finally:
+            parameter.__new__ = original
 
     def _taped(self, name: str, value: Any, shown: bool = True) -> Any:
         """The value to go on with: the one at hand, or the recorded one."""
@@ -108,7 +126,7 @@ class Cuts:
         return result
 
     def _on_op(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Variable(x), Parameter(x) and torch's own Python functions show only as a detach."""
+        """Variable(x) and torch's own Python functions show only as a detach."""
         result = op(*args, **kwargs)
         if op is not torch.ops.aten.detach.default or self._arguments or self._writing:
             return result

@@ -32,8 +32,15 @@ def global_generators() -> list[Generator]:
         found += map(of_torch, torch.cuda.default_generators)
     found.append(Generator("Python's `random`", random.getstate, random.setstate))
     if numpy := sys.modules.get("numpy.random"):
-        found.append(Generator("`numpy.random`", numpy.get_state, numpy.set_state))
+        found.append(Generator("`numpy.random`", lambda: _state_of(numpy), numpy.set_state))
     return found
+
+
+def _state_of(numpy: Any) -> Any:
+    state = numpy.get_state(legacy=False)
+    if "key" in state["state"]:  # NumPy reads a list back many times faster than its own array.
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state
 
 
 def private_generators() -> list[Generator]:

@@ -9,13 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from gradlint.verify.lab import conditions
-from gradlint.verify.lab.copies import Copier, Variable, overlaps_itself, stored_values
+from gradlint.verify.lab.copies import (
+    Copier,
+    Variable,
+    overlaps_itself,
+    stored_values,
+    with_strides_of,
+)
 from gradlint.verify.lab.sandbox import Sandbox
 from gradlint.verify.lab.sites import call_user
 from gradlint.verify.lab.survey import Survey
 from gradlint.verify.lab.tensors import (
     flat,
     is_continuous,
+    is_narrow,
     joined,
     label,
     leaves,
@@ -128,7 +135,7 @@ class Probe:
             held = self.sandbox.held.get(key)
             before = self.subject.values.get(key)
             if held is None:  # An input that is no leaf, or sparse, is replaced by a new leaf.
-                copy = copier.alone(tensor if before is None else before)
+                copy = with_strides_of(tensor, copier.alone(tensor if before is None else before))
                 self._stand_ins[key] = copy.detach().requires_grad_(tensor.requires_grad)
             elif self._separate or overlaps_itself(held.data):
                 copy = copier.alone(held.data, not self._keep(tensor))
@@ -175,6 +182,26 @@ class Probe:
     def device(self) -> str:
         kinds = {copy.device.type for copy in self._copies.values()} - {"cpu"}
         return min(kinds, default="cpu")
+
+    @property
+    def narrow_inputs(self) -> list[tuple[str, torch.dtype]]:
+        """The checked inputs that the user gave in less than float64."""
+        inputs = self.subject.inputs[: len(self.subject.inputs) - self.subject.incoming]
+        held = self.sandbox.held
+        return [
+            (self.subject.name_of(position), dtype)
+            for position, argument in enumerate(inputs)
+            for tensor in tensors_in(argument)
+            if tensor.requires_grad
+            and is_narrow(
+                dtype := held[id(tensor)].data.dtype if id(tensor) in held else tensor.dtype
+            )
+        ]
+
+    @property
+    def changes_inputs(self) -> bool:
+        inputs = {id(tensor) for tensor in tensors_in(self.inputs)}
+        return self.clones_inputs or any(id(tensor) in inputs for tensor in self.changed)
 
     @property
     def wobble(self) -> float:

@@ -50,7 +50,7 @@ class Sandbox:
         self.modules: dict[nn.Module, str] = {}
         self.active: object = None
         self.generators: list[Generator] = []
-        self._pinned: list[Any] = []
+        self.pinned: list[Any] = []
         self._containers: list[tuple[Any, Any]] = []
         self._as_found: list[tuple[Any, Any]] = []
         self._exit = contextlib.ExitStack()
@@ -101,7 +101,7 @@ class Sandbox:
     def pin(self, generator: Generator, state: Any) -> None:
         """Every call will start from this state, and it is left so at the end."""
         self.generators.append(generator)
-        self._pinned.append(state)
+        self.pinned = [*self.pinned, state]
         self._exit.callback(generator.set, state)
 
     def redraw(self) -> bool:
@@ -109,7 +109,7 @@ class Sandbox:
         states = [generator.get() for generator in self.generators]
         after = [generator.fingerprint() for generator in self.generators]
         self.rewind_generators()
-        self._pinned = states
+        self.pinned = states
         return after != [generator.fingerprint() for generator in self.generators]
 
     def set_training(self, training: bool) -> None:
@@ -124,7 +124,7 @@ class Sandbox:
 
     def rewind_generators(self) -> None:
         # In reverse: where one was pinned twice, the earlier state holds.
-        for generator, state in zip(self.generators[::-1], self._pinned[::-1], strict=True):
+        for generator, state in zip(self.generators[::-1], self.pinned[::-1], strict=True):
             generator.set(state)
 
     def rewind_modules(self) -> None:

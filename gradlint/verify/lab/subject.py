@@ -17,6 +17,7 @@ class Subject:
     inputs: tuple[Any, ...]
     names: tuple[str, ...] = ()
     order: int = 1
+    incoming: int = 0  # In second order, this many inputs at the end are incoming gradients.
     # By id, what the inputs held before the user's check, which may have left them changed.
     values: dict[int, Tensor] = field(default_factory=dict)
 
@@ -74,4 +75,11 @@ def second_order(subject: Subject, outputs: list[Tensor], seed: int) -> Subject:
     names = [subject.name_of(position) for position in range(count)]
     names += [f"grad_output{position}" for position in range(len(incoming))]
     inputs = subject.inputs + incoming
-    return replace(subject, function=backward, inputs=inputs, names=tuple(names), order=2)
+    return replace(
+        subject,
+        function=backward,
+        inputs=inputs,
+        names=tuple(names),
+        order=2,
+        incoming=len(incoming),
+    )

@@ -14,6 +14,8 @@ from gradlint.verify.lab.sandbox import Sandbox
 from gradlint.verify.lab.tensors import is_narrow, same, storage_of, tensors_in
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "floor_divide", "bucketize", "searchsorted"}
+_FROM_PYTHON = torch.ops.aten.lift_fresh.default
+_CAST = torch.ops.aten._to_copy.default
 _ELEMENTS_PER_OP = 3000  # Touching this many elements costs about as much as launching an op.
 
 
@@ -28,6 +30,7 @@ class Survey:
         # Ids of the float outputs that a Function declared non-differentiable.
         self.exempt: set[int] = set()
         self._protected = protected
+        self._born: set[int] = set()
         self._made: dict[int, weakref.ref[Tensor]] = {}
         self._outside: list[tuple[weakref.ref[Tensor], Tensor, Tensor]] = []
 
@@ -35,6 +38,10 @@ class Survey:
     def rounds(self) -> bool:
         """The function rounds on purpose, so its flat stretches are real."""
         return any(op.__name__.split(".")[0].rstrip("_") in _ROUNDING for op in self.ops)
+
+    @property
+    def may_downcast(self) -> bool:
+        return self.narrows or _FROM_PYTHON in self.ops
 
     @property
     def draws(self) -> bool:
@@ -72,6 +79,13 @@ class Survey:
 
     def _on_module(self, module: nn.Module, arguments: Any) -> None:
         with torch._C._DisableTorchDispatch():
+            self._adopt(module)
+
+    def _adopt(self, module: nn.Module) -> None:
+        """Not one that was built during the call: the next call builds another."""
+        if module not in self.sandbox.modules and not any(
+            storage_of(parameter) in self._born for parameter in module.parameters()
+        ):
             self.sandbox.adopt(module)
 
     def _on_function(self, function: type, args: Any, kwargs: Any, proceed: Handler) -> Any:
@@ -87,7 +101,7 @@ class Survey:
 
     def _on_op(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = tensors_in((args, list(kwargs.values())))
-        if op is not torch.ops.aten.lift_fresh.default:
+        if op is not _FROM_PYTHON:
             self._see(inputs)
         if (generator := kwargs.get("generator")) is not None:
             self.sandbox.pin(generators.of_torch(generator), generator.get_state())
@@ -95,6 +109,8 @@ class Survey:
         self.ops.append(op)
         self.work += 1
         for output in tensors_in(result):
+            if not inputs or op is _CAST:
+                self._born.add(storage_of(output))
             self._made[id(output)] = weakref.ref(output)
             self.narrows = self.narrows or is_narrow(output.dtype)
         self.work += sum(tensor.numel() for tensor in inputs) / _ELEMENTS_PER_OP
@@ -118,4 +134,4 @@ class Survey:
         """A module whose method was called directly runs no hook."""
         for frame in reversed(list(sites.frames())):
             if (module := sites.module_of(frame)) is not None:
-                self.sandbox.adopt(module)
+                self._adopt(module)

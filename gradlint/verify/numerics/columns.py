@@ -8,7 +8,7 @@ from torch import Tensor
 from gradlint.verify.lab.copies import Variable
 from gradlint.verify.numerics.point import Comparison, Element, Point
 from gradlint.verify.numerics.slopes import Ladder, Slopes
-from gradlint.verify.settings import Tolerances
+from gradlint.verify.settings import DEFAULT, Tolerances
 
 
 @dataclass
@@ -22,11 +22,7 @@ class Column:
 
 def judge(point: Point, column: Column, tolerances: Tolerances, found: Comparison) -> float | None:
     """Add what disagrees to `found`. If all agrees, return the step that showed it."""
-    ladder = Ladder(point, column.variable, column.index)
-    grades = _Grades(point, column, ladder.slopes(tolerances), tolerances)
-    if not grades.fine.all():
-        ladder.measure_noise()
-        grades = _Grades(point, column, ladder.slopes(tolerances), tolerances)
+    grades = _graded(point, column, tolerances)
     for elements, chosen in (
         (found.wrong, grades.wrong),
         (found.kinks, grades.kinks),
@@ -36,6 +32,20 @@ def judge(point: Point, column: Column, tolerances: Tolerances, found: Compariso
         if chosen.any():
             elements.append(grades.worst(chosen))
     return float(grades.step.max()) if grades.fine.all() else None
+
+
+def is_fine(point: Point, column: Column) -> bool:
+    """Whether these rows agree, whatever the others do."""
+    return bool(_graded(point, column, DEFAULT).fine[:-1].all())
+
+
+def _graded(point: Point, column: Column, tolerances: Tolerances) -> "_Grades":
+    ladder = Ladder(point, column.variable, column.index)
+    grades = _Grades(point, column, ladder.slopes(tolerances), tolerances)
+    if grades.fine.all():
+        return grades
+    ladder.measure_noise()
+    return _Grades(point, column, ladder.slopes(tolerances), tolerances)
 
 
 class _Grades:
@@ -49,7 +59,10 @@ class _Grades:
         def with_mix(values: Tensor, mixed: Tensor) -> Tensor:
             return torch.cat([values[column.rows], mixed.reshape(1)])
 
-        errors = slopes.error.masked_fill(slopes.flat, 0)
+        # An output that no step moves, and that autograd calls constant, is constant.
+        constant = slopes.flat.clone()
+        constant[column.rows] &= column.analytic == 0
+        errors = slopes.error.masked_fill(constant, 0)
         allowed = limits.atol + limits.rtol * slopes.value.abs()
         gradient = point.gradients[point.probe.variables.index(column.variable)]
         self.analytic = torch.cat([column.analytic, gradient[column.index].reshape(1)])
@@ -62,13 +75,15 @@ class _Grades:
 
         # Where rounding blurs an element, it is measured against the others of its output.
         blur = torch.cat([column.scale, self.numeric.new_tensor([torch.inf])]) * limits.rtol
+        blur[:-1].clamp_(max=0.05 * self.numeric[:-1].abs().nan_to_num(0) + 100 * limits.atol)
         resolved = error <= torch.maximum(allowed, blur)
         self.fine = (self.miss <= allowed + error) & resolved
         self.fine[:-1] |= point.lost[column.rows]  # An output that is NaN has no derivative.
         finite = self.analytic.isfinite()
         self.kinks = ~self.fine & bends & finite
         self.wrong = (self.miss > allowed + 4 * error) & ~bends & finite
-        self.broken = ~finite & ~bends & (error <= allowed) & point.finite
+        smooth = point.finite and bool((~bends & (error <= allowed)).all())
+        self.broken = ~finite & smooth
         if not self.fine[:-1].all():  # The mix only repeats what the single outputs say.
             for grade in (self.kinks, self.wrong, self.broken):
                 grade[-1] = False

@@ -21,7 +21,7 @@ class Miss:
 
 
 def misses(point: Point, tolerances: Tolerances) -> list[Miss]:
-    """For each failing column, the element that misses most and the one that turns most."""
+    """For each failing column, the elements that miss, turn and round the most."""
     variables = point.probe.variables
     if not variables or not point.size:
         return []
@@ -53,7 +53,7 @@ def _in_column(
     passing |= ~analytic.isfinite()
     if passing.all():
         return []
-    scores = (distance, (right - left).abs())
+    scores = (distance, (right - left).abs(), point.noise)
     rows = {int(score.nan_to_num(0).masked_fill(passing, -1).argmax()) for score in scores}
     return [
         Miss(

@@ -5,6 +5,7 @@ moves it little. When it misses, bisection finds the element at fault, and that 
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -15,8 +16,10 @@ from gradlint.verify.numerics import columns
 from gradlint.verify.numerics.point import PROJECTED, Comparison, Element, Point
 from gradlint.verify.settings import Tolerances
 
-_STEPS = (1e-8, 1e-6, 1e-9, 1e-7, 1e-4, 1e-3, 1e-2)
+# Small steps come first: a deep ReLU network has a kink within any larger one.
+_STEPS = (1e-8, 1e-9, 1e-6, 1e-7, 1e-10, 1e-4, 1e-3, 1e-2)
 _MOST_WITNESSES = 3
+_GROUP = 16
 
 
 class Projection:
@@ -34,16 +37,21 @@ class Projection:
         miss = abs(float(numeric - self.gradient @ direction))
         return math.inf if math.isnan(miss) else miss
 
-    def best_step(self, tolerances: Tolerances, patient: bool) -> tuple[float, float]:
-        """The step that misses least, and by how much; by 0 if it is close enough."""
-        enough = tolerances.atol / 4 + 1e-7 * self.norm
+    def limit(self, tolerances: Tolerances) -> float:
+        return tolerances.atol / 4 + 1e-7 * self.norm
+
+    def steps(self, tolerances: Tolerances) -> list[float]:
+        """Not those that rounding swallows: their 0 would match a missing gradient."""
+        resolution = max(self.limit(tolerances), 1e-5 * self.norm)
         noise = float(self.point.noise.norm())
-        # A step that rounding swallows gives 0, which would match a missing gradient.
-        steps = [step for step in _STEPS if noise < step * max(enough, 1e-5 * self.norm)]
+        return [step for step in _STEPS if noise < step * resolution] or [_STEPS[-1]]
+
+    def best_step(self, tolerances: Tolerances) -> tuple[float, float]:
+        """The step that misses least, and by how much; by 0 if it is close enough."""
         misses = {}
-        for step in (steps or _STEPS[-1:])[: None if patient else 2]:
+        for step in self.steps(tolerances):
             misses[step] = self.miss(step)
-            if misses[step] <= enough:
+            if misses[step] <= self.limit(tolerances):
                 return step, 0.0
         return min(misses.items(), key=lambda item: item[1])
 
@@ -84,19 +92,34 @@ def _only(vector: Tensor, start: int, stop: int) -> Tensor:
     return part
 
 
+def _in_doubt(point: Point, tolerances: Tolerances) -> Iterator[Projection]:
+    """Several variables move at once, held to the limit of the strictest; most groups pass."""
+    variables = point.probe.variables
+    for start in range(0, len(variables), _GROUP):
+        if len(variables) > _GROUP:
+            point.probe.sandbox.settings.progress(f"tensor {start + 1} of {len(variables)}")
+        group = [Projection(point, variable) for variable in variables[start : start + _GROUP]]
+        strictest = min(group, key=lambda each: each.norm)
+        analytic = sum(float(each.gradient @ each.direction) for each in group)
+        for step in strictest.steps(tolerances)[:3]:
+            ahead = point.change([(each.variable, each.direction * step) for each in group])
+            ahead -= point.change([(each.variable, each.direction * -step) for each in group])
+            if abs(float(ahead @ point.mix) / (2 * step) - analytic) <= strictest.limit(tolerances):
+                break
+        else:
+            yield from group
+
+
 def agrees(point: Point, tolerances: Tolerances) -> bool:
-    """The quick look: no search for a step, or for what is at fault."""
-    projections = (Projection(point, variable) for variable in point.probe.variables)
-    return all(not each.best_step(tolerances, patient=False)[1] for each in projections)
+    """The quick look, with no search for what is at fault."""
+    return not any(each.best_step(tolerances)[1] for each in _in_doubt(point, tolerances))
 
 
 def compare(point: Point, tolerances: Tolerances) -> Comparison:
     found = Comparison(PROJECTED)
-    probe = point.probe
-    for number, variable in enumerate(probe.variables, 1):
-        probe.sandbox.settings.progress(f"tensor {number} of {len(probe.variables)}")
-        projection = Projection(point, variable)
-        step, miss = projection.best_step(tolerances, patient=True)
+    for projection in _in_doubt(point, tolerances):
+        variable = projection.variable
+        step, miss = projection.best_step(tolerances)
         if not miss:
             continue
         element = projection.worst_element(step)

@@ -45,7 +45,7 @@ class Ladder:
 
     def _steps(self) -> list[float]:
         size = self.position if 0 < self.position < math.inf else 1.0
-        largest = 2.0 ** math.floor(math.log2(max(size, 1.0) / 4))
+        largest = 2.0 ** math.floor(math.log2(max(size, 1.0) * 4))
         spacing = torch.finfo(self.variable.values.dtype).eps * size
         smallest = max(2e-10 * min(max(size, 1e-12), 1.0), 2 * spacing)
         count = max(4, min(36, int(math.log(largest / smallest, _RATIO)) + 1))
@@ -82,7 +82,9 @@ class Ladder:
         """Rounding that no op shows: NumPy's float32, or a large value that cancels."""
         scale = max(self.position, 1.0)
         noise, moved = self._roughness(1e-5 * scale)
-        reach = self.point.values.abs() + self.central[:3].nan_to_num(0, 0, 0).abs().amax(0) * scale
+        reach = (
+            self.point.values.abs() + self.central[2:5].nan_to_num(0, 0, 0).abs().amax(0) * scale
+        )
         noise = noise.where(noise < 2e-5 * reach, 0)
         if not self.point.probe.survey.rounds and not moved.all():
             coarse, _ = self._roughness(1e-3 * scale)
