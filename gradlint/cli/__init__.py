@@ -1,5 +1,6 @@
 """The `gradlint` command."""
 
+import gc
 import sys
 
 INTERRUPTED = 130
@@ -12,3 +13,5 @@ def main() -> None:
         gradlint(prog_name="gradlint")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # spares the exit its collections

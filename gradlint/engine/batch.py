@@ -1,7 +1,9 @@
 """Checking many files: from the cache where it can, in worker processes where it cannot."""
 
+import gc
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -54,10 +56,11 @@ class Batch(NamedTuple):
         if not sizes:
             return results
 
-        from gradlint.engine.check import preload
-        from gradlint.engine.workers import Death, default_jobs, run_in_workers
+        with _no_collections():  # importing makes many objects and little garbage
+            from gradlint.engine.check import preload
+            from gradlint.engine.workers import Death, default_jobs, run_in_workers
 
-        preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
+            preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
         jobs = self.jobs or default_jobs(sum(sizes.values()))
         outcomes = run_in_workers(_Job(self.targets, files, cache), sizes, jobs)
         for done, (path, outcome) in enumerate(outcomes, 1):
@@ -77,6 +80,17 @@ class Batch(NamedTuple):
             "look for a huge expression here or in what it imports, or exclude the file",
         )
         return Result((not_checked(str(path), error),))
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from gradlint.sources.errors import SourceError
-from gradlint.sources.files import Content, Files, digest_of
+from gradlint.sources.files import Content, Files, digest_of, is_notebook
 from gradlint.sources.limits import MAX_FILE_SIZE
 from gradlint.sources.source import Source
 from gradlint.sources.store import STORE, build_source, text_of
@@ -43,11 +43,7 @@ class Reader:
         """The decoded file, without the cost of parsing it."""
         name = os.fspath(path)
         if name not in self._texts:
-            self._texts[name] = None
-            try:
-                self._texts[name] = text_of(self._read(name), name)
-            except SourceError:
-                return None
+            self._texts[name] = self._decode(name)
         return self._texts[name]
 
     def exists(self, path: Path) -> bool:
@@ -55,6 +51,17 @@ class Reader:
 
     def is_dir(self, path: Path) -> bool:
         return self._kind(os.fspath(path)) == "folder"
+
+    def _decode(self, name: str) -> str | None:
+        digest = self._files.digest(name, self._max_size)
+        parsed = STORE.get(name, digest, self._max_size)
+        if not digest or (isinstance(parsed, Source) and not is_notebook(name)):
+            self._note(name, digest)
+            return parsed.text if isinstance(parsed, Source) else None
+        try:
+            return text_of(self._read(name), name)
+        except SourceError:
+            return None
 
     def _kind(self, name: str) -> str:
         kind = self.kinds.get(name)

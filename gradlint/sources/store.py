@@ -12,6 +12,7 @@ from gradlint.sources.notebook import read_notebook
 from gradlint.sources.source import Source
 
 _CAPACITY = 250_000_000  # bytes, as `_weight` estimates them
+_MOST_NEW_OBJECTS = 2_000_000
 
 
 def text_of(content: Content, path: str) -> str:
@@ -53,14 +54,14 @@ class Store:
             self._drop(next(iter(self._entries)))
 
     def collect_garbage(self) -> None:
-        """Free the last check's cycles and, once enough have gathered, those of dropped files.
+        """Free the cycles of past checks and of dropped files, once enough have gathered.
 
-        A full collection walks every tree that is still held, so it has to be rare.
+        A collection walks the trees that are still held, so it has to be rare.
         """
         if self._dropped > self._capacity // 2:
             self._dropped = 0
             gc.collect()
-        else:
+        elif gc.get_count()[0] > _MOST_NEW_OBJECTS:
             gc.collect(0)
 
     def _drop(self, path: str) -> None:
