@@ -30,7 +30,7 @@ def find_noqas(text: str) -> list[Noqa]:
     if not _NOQA.search(text):
         return []
     noqas = []
-    for start, end, comment in _joined_lines(text):
+    for start, end, comment in joined_lines(text):
         if found := _NOQA.search(text, start, end):
             codes = tuple(found["codes"].replace(",", " ").split()) if found["codes"] else ()
             reach = range(start, end + 1)
@@ -45,7 +45,7 @@ def skips_file(text: str) -> bool:
     return any(piece[0] == "#" and _SKIP_FILE.search(piece) for piece in pieces)
 
 
-def _joined_lines(text: str) -> Iterator[tuple[int, int, int]]:
+def joined_lines(text: str) -> Iterator[tuple[int, int, int]]:
     """Each line's start, its end, and the start of its comment (its end if it has none)."""
     start, comment = 0, None
     for token in _LINE_STRUCTURE.finditer(text):
