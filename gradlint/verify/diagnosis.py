@@ -125,11 +125,13 @@ def _explain(check: Check, sandbox: Sandbox) -> Verdict:
 
 def _why_it_passed(check: Check) -> str:
     limits = check.tolerances
-    if limits.atol > DEFAULT.atol or limits.rtol > DEFAULT.rtol:
-        return f"the check's tolerances (atol={limits.atol:g}, rtol={limits.rtol:g}) are loose"
+    blind_spots = ["parameters", "detached outputs"]
     if check.order == 2:
-        return "gradgradcheck takes the first derivative on trust, and leaves parameters out"
-    return "gradcheck leaves out parameters, detached outputs, and errors below its tolerances"
+        blind_spots.insert(0, "the first derivative")
+    if check.fast_mode:
+        blind_spots.append("small shares of the Jacobian in fast_mode")
+    tolerances = f"atol={limits.atol:g}, rtol={limits.rtol:g}"
+    return f"this check overlooks {', '.join(blind_spots)}, and errors within {tolerances}"
 
 
 def _explain_raising(check: Check, given: Probe, bench: Bench, verdict: Verdict) -> None:

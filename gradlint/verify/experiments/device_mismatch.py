@@ -37,7 +37,8 @@ def _difference(first: Probe, second: Probe, share: float) -> str | None:
     point = Point(first)
     ours, theirs = first.values(), second.values()
     if ours.shape != theirs.shape:
-        return f"the outputs have {len(ours)} values on {first.device}, {len(theirs)} on {second.device}"
+        sizes = f"{len(ours)} values on {first.device} and {len(theirs)} on {second.device}"
+        return f"the outputs have {sizes}"
 
     def both(a: Tensor, b: Tensor, place: int) -> str:
         return f"{a[place]:.6g} on {first.device} and {b[place]:.6g} on {second.device}"

@@ -34,7 +34,7 @@ def _projections(probe: Probe) -> tuple[float, float] | None:
         return None
     tangents = {id(v.tensor): probe.weights(v.size) for v in probe.variables}
 
-    def dual(tensor: torch.Tensor) -> torch.Tensor:
+    def dual(tensor: torch.Tensor) -> object:
         if id(tensor) not in tangents:
             return tensor
         return forward_ad.make_dual(

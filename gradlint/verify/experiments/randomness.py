@@ -36,7 +36,7 @@ def pin(probe: Probe) -> bool:
     return _repeats(probe)
 
 
-def _repeats(probe: Probe, calls: int = 2, **options: bool) -> bool:
+def _repeats(probe: Probe, calls: int = 2, **options: Any) -> bool:
     first = probe.values()
     return all(same(first, probe.values(**options), probe.wobble) for _ in range(calls))
 
@@ -79,7 +79,7 @@ def in_backward(probe: Probe) -> list[Cause]:
     return [(op.site if op else NOWHERE).cause("random", message, remedy)]
 
 
-def _stateful(probe: Probe, why: str, **options: bool) -> Cause:
+def _stateful(probe: Probe, why: str, **options: Any) -> Cause:
     runs = traced(probe), traced(probe, **options)
     op = next((a for a, b in aligned(*runs) if not same(a.values, b.values, probe.wobble)), None)
     who = probe.sandbox.describe(op.name, op.site.layer) if op else "the function"

@@ -64,7 +64,7 @@ class Interceptor:
     def _install(self, function: Any, order: int, undo: contextlib.ExitStack) -> None:
         real = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
         real.__kwdefaults__ = function.__kwdefaults__
-        signature = inspect.signature(real)
+        signature = inspect.signature(function)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             undo.callback(setattr, function, name, getattr(function, name))
         undo.callback(delattr, function, "__signature__")
