@@ -1,0 +1,1 @@
+"""The language server. `features.create_server` is the way in."""
