@@ -128,6 +128,8 @@ class _FileCheck:
                     if diagnostic.site.source is source and diagnostic.site.node not in seen:
                         seen.add(diagnostic.site.node)
                         findings.append(place(code, diagnostic))
+            except (RecursionError, MemoryError):
+                raise  # the file's depth or size, which `run` reports
             except Exception as error:
                 self._errors.append(internal_error(f"rule {code}", error))
             else:

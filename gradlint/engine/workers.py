@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection, wait
@@ -128,8 +129,16 @@ def _serve(work: Callable[[Path], object], pipe: Connection, inherited: list[Con
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     for other in inherited:
         other.close()  # or the pipes would stay open, and we alive, after the parent is killed
+    threading.Thread(target=_follow_parent, daemon=True).start()
     gc.freeze()
     gc.disable()  # each check collects what it should
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             pipe.send(work(pipe.recv()))
+
+
+def _follow_parent() -> None:
+    """End at once, even in the middle of a file, if the parent is killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -9,6 +9,9 @@ from gradlint.sources.limits import MAX_FILE_SIZE
 from gradlint.sources.source import Source
 from gradlint.sources.store import STORE, build_source, text_of
 
+# A check holds every tree that it loads, so this bounds its memory, at some 200 MB.
+_MOST_IMPORTED_CHARACTERS = 5_000_000
+
 
 class Reader:
     """Serves the check of one file. Within it, a path always gives the same answer."""
@@ -18,6 +21,7 @@ class Reader:
         self._max_size = max_size
         self._sources: dict[str, Source | None] = {}
         self._texts: dict[str, str | None] = {}
+        self._imported = 0
         # What the cache must find unchanged, by path.
         self.digests: dict[str, str] = {}
         self.kinds: dict[str, str] = {}
@@ -35,8 +39,12 @@ class Reader:
         """The parsed file; None when it is missing, unparsable or over a limit."""
         name = os.fspath(path)
         if name not in self._sources:
-            parsed = self._parse(name, None)
-            self._sources[name] = parsed if isinstance(parsed, Source) else None
+            self._sources[name] = None
+            if self._imported < _MOST_IMPORTED_CHARACTERS:
+                parsed = self._parse(name, None)
+                if isinstance(parsed, Source):
+                    self._sources[name] = parsed
+                    self._imported += len(parsed.text)
         return self._sources[name]
 
     def text(self, path: Path) -> str | None:

@@ -11,7 +11,7 @@ from gradlint.sources.limits import check_size
 from gradlint.sources.notebook import read_notebook
 from gradlint.sources.source import Source
 
-_CAPACITY = 250_000_000  # bytes, as `_weight` estimates them
+_CAPACITY = 160_000_000  # bytes, as `_weight` estimates them
 _MOST_NEW_OBJECTS = 2_000_000
 
 
@@ -56,12 +56,12 @@ class Store:
     def collect_garbage(self) -> None:
         """Free the cycles of past checks and of dropped files, once enough have gathered.
 
-        A collection walks the trees that are still held, so it has to be rare.
+        A collection walks the trees that are still held, so a small project goes without.
         """
         if self._dropped > self._capacity // 2:
             self._dropped = 0
             gc.collect()
-        elif gc.get_count()[0] > _MOST_NEW_OBJECTS:
+        elif self._held > self._capacity * 0.75 or gc.get_count()[0] > _MOST_NEW_OBJECTS:
             gc.collect(0)
 
     def _drop(self, path: str) -> None:

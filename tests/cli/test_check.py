@@ -16,7 +16,7 @@ from ..samples import DROPOUT, MAKE_FLOAT32, USES_HELPER
 SLOW = """
 import os, sys, time, gradlint.analysis as a, gradlint.cli, gradlint.report.progress as p
 real, pause = a.analyse, float(sys.argv.pop(1))
-a.analyse = lambda *given: (print(os.getpid(), flush=True), time.sleep(pause), real(*given))[2]
+a.analyse = lambda *given: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(pause), real(*given))[2]
 p._PATIENCE_SECONDS = 0
 gradlint.cli.main()
 """
@@ -148,3 +148,14 @@ def test_ctrl_c_ends_quietly_and_leaves_no_worker(workspace):
     assert process.returncode == 130
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
+
+
+def test_busy_workers_end_when_the_command_is_killed(workspace):
+    workspace.write("a.py", "")
+    workspace.write("b.py", "")
+    command = [sys.executable, "-c", SLOW, "100", "--jobs", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as process:
+        assert process.stdout.readline() != process.stdout.readline()
+        process.kill()
+        # The pipe closes only when the workers, which share it, are gone too.
+        assert process.communicate(timeout=60)[0] == b""

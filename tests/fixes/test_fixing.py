@@ -8,7 +8,15 @@ from gradlint.rules.base import Rule
 from gradlint.rules.catalogue import all_rules
 from gradlint.sources.edits import Edit, Fix
 
-from ..samples import DROPOUT, DROPOUT_FIXED, SAVED, SAVED_FIXED, notebook
+from ..samples import (
+    DROPOUT,
+    DROPOUT_FIXED,
+    MAKE_FLOAT32,
+    SAVED,
+    SAVED_FIXED,
+    USES_HELPER,
+    notebook,
+)
 
 
 def test_unsafe_fixes_need_their_flag(workspace):
@@ -173,3 +181,13 @@ def test_a_bad_fix_is_an_internal_error_and_is_not_written(workspace, rewriting,
     outcome = workspace.run("--fix")
     assert (outcome.status, outcome.places, path.read_text()) == (2, ["a.py:1:1: GRD402"], "aa\n")
     assert message in outcome.err
+
+
+def test_importers_of_a_fixed_file_are_checked_again(workspace, rewriting):
+    rewriting({"float32": [("float32", "float64")]})
+    helpers = workspace.write("helpers.py", MAKE_FLOAT32)
+    workspace.write("user.py", USES_HELPER)
+    helpers.chmod(0o444)
+    assert workspace.run("--fix").places == ["helpers.py:4:1: GRD402", "user.py:4:1: GRD101"]
+    helpers.chmod(0o644)
+    assert workspace.run("--fix").places == []

@@ -41,3 +41,11 @@ def test_the_store_drops_what_was_unused_for_longest():
         store.get("/a.py", "digest", 1)
     held = [name for name in ("/a.py", "/b.py", "/c.py") if store.get(name, "digest", 1)]
     assert held == ["/a.py", "/c.py"]
+
+
+def test_one_check_loads_only_so_much(workspace, monkeypatch):
+    monkeypatch.setattr("gradlint.sources.reader._MOST_IMPORTED_CHARACTERS", 10)
+    paths = [workspace.write(f"{name}.py", "x = 1\n") for name in "abc"]
+    reader = Reader()
+    assert [reader.load(path) is not None for path in paths] == [True, True, False]
+    assert Reader().load(paths[2]) is not None
