@@ -15,7 +15,7 @@ KEYWORD_ONLY = 1 << 16
 class Arguments:
     """`loose` holds the positional arguments from a `*` of unknown length onwards."""
 
-    __slots__ = ("direct", "keywords", "loose", "open_keywords", "positional", "site")
+    __slots__ = ("direct", "extends", "keywords", "loose", "open_keywords", "positional", "site")
 
     def __init__(
         self, site: Site, positional: list[Value], keywords: dict[str, Value] | None = None
@@ -27,6 +27,8 @@ class Arguments:
         self.open_keywords = False
         # The call at `site` spells out these very arguments, so a fix may edit them.
         self.direct = False
+        # It spells out the last of them, after those that a partial holds.
+        self.extends = False
 
     def get(self, index: int, name: str = "") -> Value | None:
         """Return one argument: None if surely absent, unknown if a `*` or `**` may hold it."""

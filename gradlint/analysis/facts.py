@@ -133,7 +133,8 @@ class Facts:
         """Yield the operations with one of these names, in this file or reached from it."""
         by_name = self._by_name
         for name in sorted(by_name.keys() & names):
-            yield from by_name[name]
+            # A run for all inputs comes before one for a caller's, so that its finding is kept.
+            yield from sorted(by_name[name], key=_is_for_one_caller)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Data]]:
@@ -142,12 +143,23 @@ class Facts:
             found.setdefault(operation.op, []).append(operation)
         return found
 
+    def enclosing(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """Yield the nodes around one of this file, innermost first."""
+        while (parent := self.parents.get(node)) is not None:
+            yield parent
+            node = parent
+
     @cached_property
     def sets_default_device(self) -> bool:
         return any(self.ops(["set_default_device"])) or "default_tensor_type" in self.source.text
 
     @cached_property
     def parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
-        """Each node's parent. It costs a walk of the file, so it is for fixes."""
+        """Each node's parent. It costs a walk of the file, so ask only about a likely finding."""
         nodes = syntax.walk(self.source.tree)
         return {child: node for node in nodes for child in syntax.children(node)}
+
+
+def _is_for_one_caller(step: Data) -> bool:
+    owner = step.context.owner
+    return owner is not None and owner.is_module and not owner.symbolic

@@ -13,6 +13,7 @@ from gradlint.sources.source import Source
 # Modelled from tables even when their source is at hand.
 _ALWAYS_OUTSIDE = frozenset(("torch", "numpy", "pytest")) | sys.stdlib_module_names
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", ".git")
+_STAR_IMPORT = re.compile(r"^[ \t]*from +(\.*)([\w.]*) +import \*", re.MULTILINE)
 _SETS_DEFAULTS = re.compile(r"set_default_(?:dtype|tensor_type)")
 
 
@@ -23,8 +24,10 @@ class Project:
         self.source = source
         self.reader = reader
         self.source_roots = source_roots
-        self._located: dict[tuple[Source, str], Path | None] = {}
-        self._search_paths: dict[Source, list[Path]] = {}
+        self._located: dict[tuple[Path, str, int], Path | None] = {}
+        self._files: dict[Path, Path | None] = {}
+        self._stars: dict[Path, list[tuple[str, int]]] = {}
+        self._search_paths: dict[Path, list[Path]] = {}
 
     @cached_property
     def root(self) -> Path | None:
@@ -33,25 +36,32 @@ class Project:
                 return folder
         return None
 
-    def locate(self, importer: Source, module: str, level: int) -> Path | None:
+    def locate(self, importer: Path, module: str, level: int) -> Path | None:
         """Return a module's path without a suffix, or None if it is not in the project."""
-        parts = module.split(".") if module else []
-        if level:
-            parents = importer.path.parents
-            return parents[level - 1].joinpath(*parts) if level <= len(parents) else None
-        if parts[0] in _ALWAYS_OUTSIDE:
-            return None
-        key = (importer, module)
+        key = (importer, module, level)
         if key not in self._located:
-            self._located[key] = self._search(importer, parts)
+            parts = module.split(".") if module else []
+            if not level:
+                found = None if parts[0] in _ALWAYS_OUTSIDE else self._search(importer, parts)
+            else:
+                parents = importer.parents
+                found = parents[level - 1].joinpath(*parts) if level <= len(parents) else None
+            self._located[key] = found
         return self._located[key]
 
     def file_of(self, path: Path) -> Path | None:
-        package = path / "__init__.py"
-        if self.reader.exists(package):
-            return package
-        module = Path(f"{path}.py")
-        return module if self.reader.exists(module) else None
+        if path not in self._files:
+            candidates = (path / "__init__.py", Path(f"{path}.py"))
+            self._files[path] = next(filter(self.reader.exists, candidates), None)
+        return self._files[path]
+
+    def star_imports(self, file: Path) -> list[tuple[str, int]]:
+        """Return the module and level of each `import *`, without parsing the file."""
+        if file not in self._stars:
+            text = self.reader.text(file) or ""
+            found = _STAR_IMPORT.findall(text) if "import *" in text else []
+            self._stars[file] = [(module, len(dots)) for dots, module in found if dots or module]
+        return self._stars[file]
 
     def is_module(self, path: Path) -> bool:
         return self.file_of(path) is not None or self.reader.is_dir(path)
@@ -66,22 +76,22 @@ class Project:
     def sets_default_dtype(self, paths: list[Path]) -> bool:
         return any(mentions_default_dtype(self.reader.text(path) or "") for path in paths)
 
-    def _search(self, importer: Source, parts: list[str]) -> Path | None:
+    def _search(self, importer: Path, parts: list[str]) -> Path | None:
         bare_folder = None
         for folder in self._search_path(importer):
             path = folder.joinpath(*parts)
             file = self.file_of(path)
             # In a package, `import utils` inside utils.py means another utils.
-            if file is not None and file != importer.path:
+            if file is not None and file != importer:
                 return path
             if bare_folder is None and self.reader.is_dir(path):
                 bare_folder = path
         return bare_folder
 
-    def _search_path(self, importer: Source) -> list[Path]:
+    def _search_path(self, importer: Path) -> list[Path]:
         found = self._search_paths.get(importer)
         if found is None:
-            folder = importer.path.parent
+            folder = importer.parent
             folders = [folder, self._above_top_package(folder)]
             if self.root is not None:
                 folders += [self.root, self.root / "src"]
@@ -97,3 +107,10 @@ class Project:
 
 def mentions_default_dtype(text: str) -> bool:
     return "set_default_" in text and _SETS_DEFAULTS.search(text) is not None
+
+
+def mentions_gradcheck(source: Source) -> bool:
+    """Whether a file's functions may lead to a gradcheck, and so are worth following."""
+    if "gradcheck" not in source.memo:
+        source.memo["gradcheck"] = "gradcheck" in source.text
+    return bool(source.memo["gradcheck"])

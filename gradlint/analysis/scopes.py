@@ -110,7 +110,7 @@ def import_table(source: Source) -> dict[str, str]:
 class Scope:
     """With `bindings`, names are evaluated when first asked for: class bodies and other files."""
 
-    __slots__ = ("bindings", "outer", "owner", "parent", "source", "stars", "store")
+    __slots__ = ("bindings", "outer", "owner", "parent", "source", "store")
 
     def __init__(
         self, source: Source, store: Store, parent: Scope | None, bindings: Bindings | None = None
@@ -120,6 +120,5 @@ class Scope:
         self.parent = parent
         self.bindings = bindings
         self.owner: Class | None = None
-        self.stars: tuple[Import, ...] = ()
         # Names declared `global` or `nonlocal`, with the scope that holds them.
         self.outer: dict[str, Scope] | None = None

@@ -163,6 +163,7 @@ class Instance(Value):
         "holds",
         "is_module",
         "methods",
+        "returned_by",
         "site",
         "store",
         "symbolic",
@@ -185,6 +186,8 @@ class Instance(Value):
         self.function: CustomFunction | None = None
         # Its parameters and its layers with weights or dropout, once somebody has asked.
         self.holds: list[Instance | Data] | None = None
+        # The first call in the checked file whose result it is.
+        self.returned_by: Site | None = None
         self.holders: list[Instance] = []
         self.calls: list[Data] = []
         # The methods called on it; also "weight", once its weights have been touched.

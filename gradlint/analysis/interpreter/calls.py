@@ -109,6 +109,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
             [*callee.positional, *arguments.positional], callee.keywords | arguments.keywords
         )
         whole.direct = arguments.direct and type(callee.callee) is Func
+        whole.extends = arguments.direct
         return call(m, callee.callee, whole)
     if type(callee) is Func:
         functions.note_direct_call(m, callee, arguments)

@@ -103,7 +103,10 @@ def run_try(m: Machine, node: cst.Try | cst.TryStar) -> bool:
 def _is_probe(node: cst.Try | cst.TryStar) -> bool:
     caught = {syntax.dotted(handler.type) for handler in node.handlers}
     others = {"KeyboardInterrupt", "ImportError", "ModuleNotFoundError", "StopIteration"}
-    return len(node.body.body) <= _MAX_PROBE and bool(caught - others)
+    body = list(syntax.statements(node.body.body))
+    first = body[0].value if type(body[0]) is cst.Expr else None
+    runs_program = type(first) is cst.Call and type(first.func) is cst.Name and not first.args
+    return len(body) <= _MAX_PROBE and bool(caught - others) and not runs_program
 
 
 def run_with(m: Machine, node: cst.With) -> bool:

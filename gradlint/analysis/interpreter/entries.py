@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import libcst as cst
@@ -30,7 +32,8 @@ from gradlint.analysis.values import DTYPE, UNKNOWN, Const, Func, Instance, Ref,
 _RETURNS_A_LOSS = "training_step"
 
 
-def run_file(m: Machine) -> None:
+def run_file(m: Machine) -> set[cst.CSTNode]:
+    """Return the definitions that led to a gradcheck."""
     if _default_dtype_may_differ(m):
         m.settings[DTYPE] = UNKNOWN
     m.globals.store["__name__"] = Const("__main__")
@@ -52,6 +55,19 @@ def run_file(m: Machine) -> None:
         for _, func in reversed(pending):
             if isinstance(func, Func):
                 _run_function(m, func, [])
+    return (m.checking | {m.checked.tree}) if m.facts.gradchecks else set()
+
+
+@contextmanager
+def _definition(m: Machine, node: cst.CSTNode) -> Iterator[None]:
+    """Run one definition at the depth that it deserves, and undo what it changes."""
+    deep, checks = m.deep, len(m.facts.gradchecks)
+    m.deep = node in m.with_gradcheck
+    with m.sandbox():
+        yield
+    m.deep = deep
+    if len(m.facts.gradchecks) > checks:
+        m.checking.add(node)
 
 
 def _default_dtype_may_differ(m: Machine) -> bool:
@@ -72,10 +88,10 @@ def _imported_files(m: Machine, node: cst.CSTNode) -> list[Path]:
     aliases = () if isinstance(node.names, cst.ImportStar) else node.names
     names = [syntax.dotted(alias.name) for alias in aliases]
     if isinstance(node, cst.Import):
-        found = [m.project.locate(m.checked, name, 0) for name in names]
+        found = [m.project.locate(m.checked.path, name, 0) for name in names]
     else:
         module = imported(m.checked, node, None)
-        path = m.project.locate(m.checked, module.module, module.level)
+        path = m.project.locate(m.checked.path, module.module, module.level)
         found = [path, *(path / name for name in names)] if path else []
     return [file for path in found if path and (file := m.project.file_of(path))]
 
@@ -91,13 +107,13 @@ def _widen_globals(m: Machine) -> None:
     instances.open_empty_containers(m, store)
 
 
-def _run_function(m: Machine, func: Func, given: list[Value], *, always: bool = False) -> None:
-    if func.node in m.covered and not always:
+def _run_function(m: Machine, func: Func, given: list[Value]) -> None:
+    if func.node in m.covered:
         return
     m.covered.add(func.node)
     is_test = testing.is_test(func)
     for row in testing.variants(m, func) if is_test else [{}]:
-        with m.sandbox():
+        with _definition(m, func.node):
             if is_test:
                 bound = testing.arguments_of(m, func, given, row)
             else:
@@ -121,7 +137,7 @@ def _mark_results(m: Machine, frame: Frame, op: str) -> None:
 
 
 def _run_class(m: Machine, cls: Class) -> None:
-    with m.sandbox():
+    with _definition(m, cls.node):
         for name in cls.bindings.by_name:
             lookup.class_member(m, cls, name)
         if cls.is_function:
@@ -152,6 +168,7 @@ def _symbolic_instance(m: Machine, cls: Class) -> Instance:
             instance.store[name] = field = m.derive("setting", cls.site)
             field.flags = SETTING
     m.steps = 0
+    # A base class of tests is set up by those that derive from it.
     if any(method.name.value.startswith("test") for method in cls.methods):
         _set_up(m, cls, instance)
     instances.forget_assignments(m, instance)
@@ -183,7 +200,7 @@ def _run_forward(m: Machine, cls: Class, instance: Instance) -> None:
         return
     if forward.owner is not cls and not cls.methods:
         return  # the base class has been run with the same attributes
-    with m.sandbox():
+    with _definition(m, forward.node):
         context = m.context.copy()
         context.role, context.owner = MODULE_FORWARD, instance
         given: list[Value] = [] if "staticmethod" in following.decorators(forward) else [instance]

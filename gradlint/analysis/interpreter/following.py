@@ -13,6 +13,7 @@ from gradlint.analysis.data import MODE, OPAQUE, Data, data_in
 from gradlint.analysis.facts import Return
 from gradlint.analysis.interpreter import calls, expressions, instances, joins, statements
 from gradlint.analysis.interpreter.machine import Frame
+from gradlint.analysis.project import mentions_gradcheck
 from gradlint.analysis.scopes import Scope
 from gradlint.analysis.sites import Site
 from gradlint.analysis.store import Region
@@ -49,23 +50,11 @@ def may_follow(m: Machine, func: Func) -> bool:
         return False
     if not decorators(func) <= TRANSPARENT_DECORATORS:
         return False
-    if m.deep:
+    if m.deep or mentions_gradcheck(func.source):
         return True
-    if func.source is not m.checked:
-        memo = func.source.memo
-        if "gradcheck" not in memo:
-            memo["gradcheck"] = mentions_gradcheck(func.source.text)
-        if memo["gradcheck"]:
-            return True
-        if size(func) > _SMALL:
-            return False
-    return m.fruitless.get(func.node, 0) < _PATIENCE or (
-        bool(m.context.role) and func.source is m.checked
-    )
-
-
-def mentions_gradcheck(text: str) -> bool:
-    return "gradcheck" in text
+    if func.source is m.checked:
+        return bool(m.context.role) or m.fruitless.get(func.node, 0) < _PATIENCE
+    return size(func) <= _SMALL and m.fruitless.get(func.node, 0) < _PATIENCE
 
 
 def call(m: Machine, func: Func, arguments: Arguments) -> Value:
@@ -89,6 +78,8 @@ def call(m: Machine, func: Func, arguments: Arguments) -> Value:
     with_grad = m.called_with_grad.get(func.node, False)
     m.called_with_grad[func.node] = with_grad or not context.no_grad
     result = result_of(m, frame, arguments.site)
+    if type(result) is Instance and arguments.site.source is m.checked:
+        result.returned_by = result.returned_by or arguments.site
     if func.owner is None and _tells_nothing(result):
         m.fruitless[func.node] = m.fruitless.get(func.node, 0) + 1
     return result

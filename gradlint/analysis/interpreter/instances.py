@@ -63,6 +63,7 @@ def _construct(m: Machine, instance: Instance) -> None:
         init = lookup.class_member(m, cls, "__init__")
         if type(init) is Func:
             following.call(m, init, arguments.after(instance))
+            forget_assignments(m, instance, only_modes=True)
         elif _is_record(cls):
             fill_record(m, instance)
         elif instance.is_module:
@@ -95,7 +96,9 @@ def fill_record(m: Machine, instance: Instance) -> None:
         following.call(m, post_init, Arguments(instance.site, [instance]))
 
 
-def forget_assignments(m: Machine, instance: Instance, method: str | None = None) -> None:
+def forget_assignments(
+    m: Machine, instance: Instance, method: str | None = None, *, only_modes: bool = False
+) -> None:
     """Forget what `method`, or any method, may assign after construction."""
     if not isinstance(instance.cls, Class) or not instance.built:
         return
@@ -105,7 +108,7 @@ def forget_assignments(m: Machine, instance: Instance, method: str | None = None
             if value is None or (method is not None and method not in methods):
                 continue
             follows_mode = not methods.isdisjoint(("train", "eval"))
-            if method is not None or follows_mode or type(value) is Const:
+            if follows_mode or (not only_modes and (method is not None or type(value) is Const)):
                 widened = joins.choice(m, [value, UNKNOWN], instance.site, MODE * follows_mode)
                 m.trail.write(instance.store, name, widened)
 
@@ -142,7 +145,7 @@ def call_module(m: Machine, instance: Instance, cls: Class, arguments: Arguments
         build(m, instance)
         return layers.call(m, instance, cls.torch_base, arguments)
     # Each Module's forward is analysed by itself, so one Module need not run another's.
-    if m.context.traced or (not m.context.role and (m.deep or cls.source is m.checked)):
+    if m.context.traced or not m.context.role:
         forward = lookup.class_member(m, cls, "forward")
         if type(forward) is Func and following.may_follow(m, forward):
             build(m, instance)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from gradlint.analysis.data import DIMENSIONED, NUMBER, OPAQUE, Data, current
+from gradlint.analysis.data import DIMENSIONED, META, NUMBER, OPAQUE, Data, current
 from gradlint.analysis.interpreter.guards import in_doubt, mode_flag
 from gradlint.analysis.scopes import Import
 from gradlint.analysis.sites import Site
@@ -23,6 +23,16 @@ T = TypeVar("T")
 
 def join(m: Machine, values: Sequence[Value], site: Site, flags: int = 0, depth: int = 0) -> Value:
     """Return a value that stands for any of these. `flags` describe the test that chose."""
+    if len(values) == 1:
+        return values[0]
+    return _join_versions(m, [_version(value) for value in values], site, flags, depth)
+
+
+def _version(value: Value) -> Value:
+    return current(value) if type(value) is Data else value
+
+
+def _join_versions(m: Machine, values: list[Value], site: Site, flags: int, depth: int) -> Value:
     values = distinct(values)
     if len(values) <= 1:
         return values[0] if values else UNKNOWN
@@ -86,19 +96,26 @@ def _join_containers(
 
 
 def choice(m: Machine, values: Sequence[Value], site: Site, flags: int = 0) -> Data:
-    """Return a node that keeps the alternatives, and the facts on which they agree."""
-    data = m.derive("join", site, *values)
+    """Return a node that keeps the alternatives, and the facts on which they agree.
+
+    Each tensor is taken in the version given, which need not be the present one.
+    """
+    data = m.derive("join", site, *(value for value in values if type(value) is not Data))
     data.flags |= flags
     options: list[Value] = []
     for value in values:
-        value = current(value) if type(value) is Data else value
+        if type(value) is Data:
+            value.users.append(data)
+            if value.kind != META:
+                data.inputs += (value,)
+                data.flags |= value.flags
         options += value.options if type(value) is Data and value.options else (value,)
     options = distinct(options)
     if len(options) > MAX_OPTIONS:
         options[MAX_OPTIONS - 1 :] = [UNKNOWN]
     data.options = tuple(options)
     # Nothing is computed from None, so the other alternatives decide.
-    present = [value for value in data.arguments.positional if not is_none(value)]
+    present = [value for value in values if not is_none(value)]
     nodes = [value for value in present if type(value) is Data]
     if len(nodes) == len(present):
         _agree(data, nodes)
@@ -145,7 +162,7 @@ def merge(m: Machine, region: Region, site: Site, flags: int = 0) -> list[tuple[
         for outcome in outcomes:
             value = outcome[slot][1] if slot in outcome else before
             if type(value) is Data and value.cell is not None and key != CONTENT:
-                value = outcome.get((id(value.cell), CONTENT), (store, value))[1]
+                value = outcome.get((id(value.cell), CONTENT), (store, current(value)))[1]
             if value is not None:
                 values.append(value)
         if values and not (young and len(values) == 1):
@@ -158,7 +175,7 @@ def merge(m: Machine, region: Region, site: Site, flags: int = 0) -> list[tuple[
             version.cell = first.cell
             after: Value = version
         else:
-            after = first if len(values) == 1 else join(m, values, site, flags)
+            after = first if len(values) == 1 else _join_versions(m, values, site, flags, 0)
         m.trail.write(store, key, after)
         if before is not None:
             changed.append((before, after))

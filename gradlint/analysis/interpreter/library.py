@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.classes import Class
 from gradlint.analysis.data import INPUT, MODE, NUMBER, SETTING, Data, current, data_in
-from gradlint.analysis.interpreter import attributes, calls, containers, joins, mutation, operators
+from gradlint.analysis.interpreter import (
+    attributes,
+    calls,
+    containers,
+    following,
+    joins,
+    mutation,
+    operators,
+)
 from gradlint.analysis.names import Name, dotted_name
 from gradlint.analysis.pytorch import modules, ops
 from gradlint.analysis.values import (
@@ -18,6 +26,7 @@ from gradlint.analysis.values import (
     TRUE,
     UNKNOWN,
     Const,
+    Func,
     Instance,
     Map,
     Partial,
@@ -234,6 +243,15 @@ def _partial(m: Machine, arguments: Arguments) -> Value | None:
     return Partial(callee, tuple(leading), arguments.keywords)
 
 
+def _staticmethod(m: Machine, arguments: Arguments) -> Value:
+    func = _first(arguments)
+    if type(func) is not Func:
+        return func
+    static = Func(func.node, func.scope, func.owner)
+    static.decorators = following.decorators(func) | {"staticmethod"}
+    return static
+
+
 def _deepcopy(m: Machine, arguments: Arguments) -> Value:
     original = _first(arguments)
     if type(original) is Instance and original.is_module and not original.symbolic:
@@ -256,7 +274,7 @@ _MODELS: dict[str, Callable[[Machine, Arguments], Value | None]] = {
     "builtins.reversed": _reversed,
     "builtins.setattr": _setattr,
     "builtins.sorted": _sequence("list", ordered=False),
-    "builtins.staticmethod": lambda m, arguments: _first(arguments),
+    "builtins.staticmethod": _staticmethod,
     "builtins.sum": _sum,
     "builtins.super": _super,
     "builtins.tuple": _sequence("tuple"),

@@ -13,6 +13,7 @@ from gradlint.analysis.classes import Class
 from gradlint.analysis.data import Data, current
 from gradlint.analysis.interpreter import attributes, expressions, joins
 from gradlint.analysis.names import Name, external
+from gradlint.analysis.project import mentions_gradcheck
 from gradlint.analysis.scopes import (
     Import,
     ProjectModule,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from gradlint.analysis.interpreter.machine import Machine
 
 _BUILTINS = {name: external(f"builtins.{name}") for name in dir(builtins) if name[0] != "_"}
+_MAX_STARRED_FILES = 40
 _GLOBAL_STATEMENT = re.compile(r"\sglobal[ \t]+(\w[\w, \t]*)")
 
 
@@ -40,20 +42,28 @@ def variable(m: Machine, name: str) -> Value:
         if value is None and scope.bindings is not None:
             value = _on_demand(m, scope, name)
         if value is not None:
-            return resolve(m, value) if type(value) is Import else value
+            return _reach(m, value) if type(value) is Import else value
         if scope.parent is None:
-            return _from_stars(m, scope, name) or _BUILTINS.get(name, UNKNOWN)
+            return _from_stars(m, scope.source.path, name) or _BUILTINS.get(name, UNKNOWN)
         scope = scope.parent
+
+
+def _reach(m: Machine, name: Import) -> Value:
+    """Resolve an import, unless that means reading a third file on behalf of a second."""
+    source = name.source
+    if m.deep or source is m.checked or m.frame.func is None or mentions_gradcheck(source):
+        return resolve(m, name)
+    is_outside = m.project.locate(source.path, name.module, name.level) is None
+    return resolve(m, name) if is_outside else UNKNOWN
 
 
 def resolve(m: Machine, name: Import) -> Value:
     if name.target is None:
         name.target = UNKNOWN  # what an import cycle sees
-        path = m.project.locate(name.source, name.module, name.level)
+        path = m.project.locate(name.source.path, name.module, name.level)
         if path is not None:
-            own = name.source.path == path / "__init__.py"
             module = ProjectModule(path)
-            if name.name and own:
+            if name.name and m.project.file_of(path) == name.source.path:
                 name.target = _submodule(m, module, name.name)
             else:
                 name.target = module_member(m, module, name.name) if name.name else module
@@ -64,7 +74,13 @@ def resolve(m: Machine, name: Import) -> Value:
 
 
 def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
-    return _global_of(m, module, name) or _submodule(m, module, name)
+    file = m.project.file_of(module.path)
+    found = _own_global(m, file, name) if file else None
+    if found is None:
+        found = _submodule(m, module, name)
+    if found is UNKNOWN and file is not None:
+        return _from_stars(m, file, name) or UNKNOWN
+    return found
 
 
 def _submodule(m: Machine, module: ProjectModule, name: str) -> Value:
@@ -72,49 +88,48 @@ def _submodule(m: Machine, module: ProjectModule, name: str) -> Value:
     return ProjectModule(path) if m.project.is_module(path) else UNKNOWN
 
 
-def _global_of(m: Machine, module: ProjectModule, name: str) -> Value | None:
-    file = m.project.file_of(module.path)
-    if file is None:
+def _own_global(m: Machine, file: Path, name: str) -> Value | None:
+    if file not in m.modules and name not in (m.project.reader.text(file) or ""):
         return None
-    if file not in m.modules:
-        # A file that neither mentions the name nor imports a star cannot bind it.
-        text = m.project.reader.text(file) or ""
-        if name not in text and "import *" not in text:
-            return None
     scope = scope_of_file(m, file)
-    if scope is None:
-        return None
-    value = scope.store.get(name) or _on_demand(m, scope, name) or _from_stars(m, scope, name)
+    value = (scope.store.get(name) or _on_demand(m, scope, name)) if scope else None
     return resolve(m, value) if type(value) is Import else value
 
 
 def scope_of_file(m: Machine, file: Path) -> Scope | None:
     if file not in m.modules:
         source = m.project.reader.load(file)
-        scope = None
+        m.modules[file] = None
         if source is not None:
             bindings = bindings_of(source, source.tree)
-            scope = Scope(source, m.trail.store(), None, bindings)
-            scope.stars = tuple(imported(source, star, None) for star in bindings.stars)
-        m.modules[file] = scope
+            m.modules[file] = Scope(source, m.trail.store(), None, bindings)
     return m.modules[file]
 
 
-def _from_stars(m: Machine, scope: Scope, name: str) -> Value | None:
-    stars = scope.stars
-    if not stars:
+def _from_stars(m: Machine, file: Path, name: str) -> Value | None:
+    if not m.project.star_imports(file):
         return None
-    scope.stars = ()  # files may import each other's stars
-    try:
-        for star in reversed(stars):
-            module = resolve(m, star)
-            if type(module) is Name and name in STAR_IMPORTS.get(module.dotted, ()):
-                return module.child(name)
-            if type(module) is ProjectModule and (found := _global_of(m, module, name)):
-                return found
-        return None
-    finally:
-        scope.stars = stars
+    if (file, name) not in m.starred:
+        m.starred[file, name] = None
+        m.starred[file, name] = _search_stars(m, file, name)
+    return m.starred[file, name]
+
+
+def _search_stars(m: Machine, start: Path, name: str) -> Value | None:
+    files = [start]
+    for file in files:
+        if file is not start and (found := _own_global(m, file, name)):
+            return found
+        for module, level in reversed(m.project.star_imports(file)):
+            if not level and name in STAR_IMPORTS.get(module, ()):
+                return external(module).child(name)
+            # A project that replaces a builtin is not worth a search for every `len`.
+            if name not in _BUILTINS and len(files) < _MAX_STARRED_FILES:
+                path = m.project.locate(file, module, level)
+                target = path and m.project.file_of(path)
+                if target is not None and target not in files:
+                    files.append(target)
+    return None
 
 
 def _on_demand(m: Machine, scope: Scope, name: str) -> Value | None:

@@ -50,13 +50,17 @@ class Frame:
 
 
 class Machine:
-    """`deep` runs follow calls much further; they are for files with a gradcheck."""
+    """Definitions that are known to lead to a gradcheck are run `deep`: calls are followed much
+    further, and objects are built at once.
+    """
 
-    def __init__(self, facts: Facts, *, deep: bool) -> None:
+    def __init__(self, facts: Facts, with_gradcheck: set[cst.CSTNode]) -> None:
         self.facts = facts
         self.project = facts.project
         self.checked = facts.source
-        self.deep = deep
+        self.with_gradcheck = with_gradcheck
+        self.checking: set[cst.CSTNode] = set()
+        self.deep = bool(with_gradcheck)
         self.trail = Trail()
         self.scope = self.globals = Scope(facts.source, self.trail.store(), None)
         self.context = Context()
@@ -65,16 +69,15 @@ class Machine:
         self.settings[DTYPE] = external("torch.float32")
         # Statements run for the present definition, in calls and in repeated loop bodies.
         self.steps = 0
-        self.max_steps = 4000 if deep else 400
-        self.max_depth = 12 if deep else 5
         self.repeating = 0
         self.nesting = 0
         self.rehearsing = False
         self.callers: list[Arguments] = []
         self.running: list[cst.CSTNode] = []
         self.modules: dict[Path, Scope | None] = {}
+        self.starred: dict[tuple[Path, str], Value | None] = {}
         self.evaluating: set[tuple[Scope, str]] = set()
-        self.functions: dict[Class, CustomFunction] = {}
+        self.functions: dict[cst.ClassDef, CustomFunction] = {}
         # Definitions of the checked file, in the order met.
         self.definitions: dict[cst.CSTNode, Func | Class] = {}
         # Functions that calls have run whole, and whether any of those calls recorded a graph.
@@ -92,7 +95,11 @@ class Machine:
 
     @property
     def has_budget(self) -> bool:
-        return self.steps < self.max_steps
+        return self.steps < (4000 if self.deep else 400)
+
+    @property
+    def max_depth(self) -> int:
+        return 12 if self.deep else 5
 
     def site(self, node: cst.CSTNode) -> Site:
         return Site(self.scope.source, node)
@@ -147,6 +154,16 @@ class Machine:
             yield
         finally:
             self.scope, self.context, self.frame = saved
+
+    @contextmanager
+    def as_outermost_call(self) -> Iterator[None]:
+        """Run code whose result must not depend on how deep the call that needs it is."""
+        saved = self.running, self.callers
+        self.running, self.callers = [], []
+        try:
+            yield
+        finally:
+            self.running, self.callers = saved
 
     @contextmanager
     def sandbox(self) -> Iterator[None]:

@@ -176,10 +176,7 @@ def _delete(m: Machine, node: cst.Del) -> None:
 
 def _import(m: Machine, node: cst.Import | cst.ImportFrom) -> None:
     source = m.scope.source
-    if isinstance(node.names, cst.ImportStar):
-        m.scope.stars += (imported(source, node, None),)
-        return
-    for alias in node.names:
+    for alias in () if isinstance(node.names, cst.ImportStar) else node.names:
         bind(m, bound_name(alias), imported(source, node, alias))
 
 

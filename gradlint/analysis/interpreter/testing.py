@@ -28,9 +28,11 @@ def variants(m: Machine, func: Func) -> list[Row]:
     """Return sets of parametrised values, which between them take each of the first few rows."""
     assert isinstance(func.node, cst.FunctionDef)
     marks = [*func.node.decorators, *(func.owner.node.decorators if func.owner else ())]
+    if func.node not in m.with_gradcheck:
+        return [{}]
     with m.elsewhere(func.scope):
         tables = [rows for mark in marks if (rows := _rows(m, mark))]
-    count = min(max(map(len, tables), default=1), _MAX_VARIANTS if m.deep else 1)
+    count = min(max(map(len, tables), default=1), _MAX_VARIANTS)
     return [{k: v for rows in tables for k, v in rows[i % len(rows)].items()} for i in range(count)]
 
 
@@ -46,7 +48,7 @@ def _rows(m: Machine, mark: cst.Decorator) -> list[Row]:
     listed = containers.iterate(m, spec, site).items
     names = text.replace(",", " ").split() if text else [as_text(name) or "" for name in listed]
     unknown = [dict.fromkeys(names, UNKNOWN)]
-    if not m.deep or any(syntax.dotted(a.keyword) == "indirect" for a in call.args):
+    if any(syntax.dotted(a.keyword) == "indirect" for a in call.args):
         return unknown
     rows = []
     for row in containers.iterate(m, expressions.evaluate(m, call.args[1].value), site).items:

@@ -74,6 +74,10 @@ def take_requires_grad(data: Data, flag: Value | None, *, default: bool) -> None
 
 def keeps_graph(data: Data) -> bool:
     """`as_tensor(t)` and `Tensor(t)` give `t` back, or a cast of it."""
+    if data.arguments.loose is not None or len(data.arguments.positional) > 1 + (
+        data.op == "as_tensor"
+    ):
+        return False
     source = data.argument(0, "data")
     may_be_tensor = source is UNKNOWN or (type(source) is Data and source.kind in (TENSOR, OPAQUE))
     return may_be_tensor and (data.op in ("as_tensor", "asarray") or data.op in table.CONSTRUCTORS)

@@ -51,17 +51,17 @@ _RESTORED = "<restored>"
 
 def analyse(m: Machine, cls: Class) -> CustomFunction:
     """Run a Function's forward and backward once, for all inputs."""
-    function = m.functions.get(cls)
+    # A factory makes a new class at each call, also from within that class's own backward.
+    function = m.functions.get(cls.node)
     if function is not None:
         return function
-    function = m.functions[cls] = CustomFunction(cls)
+    function = m.functions[cls.node] = CustomFunction(cls)
     if cls.source is m.checked:
         m.facts.functions.append(function)
     function.forward = _method(m, cls, "forward")
     function.backward = _method(m, cls, "backward") or _method(m, cls, "vjp")
     start = len(m.facts.operations)
-    running, m.running = m.running, []
-    with m.sandbox(), m.elsewhere(cls.scope):
+    with m.sandbox(), m.elsewhere(cls.scope), m.as_outermost_call():
         ctx = function.ctx = _new_ctx(m, function)
         init = _method(m, cls, "__init__")
         if init is not None:
@@ -73,7 +73,6 @@ def analyse(m: Machine, cls: Class) -> CustomFunction:
             _run_forward(m, function, function.forward, ctx)
         if function.backward is not None:
             _run_backward(m, function, function.backward, ctx)
-    m.running = running
     function.trace = m.facts.operations[start:]
     return function
 

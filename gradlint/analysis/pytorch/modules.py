@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+import libcst as cst
+
 from gradlint.analysis import syntax
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.classes import Class
@@ -274,7 +276,10 @@ def parameter_of(m: Machine, layer: Instance, site: Site) -> Data:
 def inherited_attribute(m: Machine, module: Instance, name: str, site: Site) -> Value | None:
     if name in ("weight", "bias") and layers.spec_of(module) is not None:
         module.methods.add("weight")
-        return parameter_of(m, module, site)
+        weight = parameter_of(m, module, site)
+        if m.deep and not m.context.role:
+            m.trail.write(module.store, name, weight)  # a cast of the layer reaches it
+        return weight
     if name in ("device", "dtype"):
         return m.derive(name, site, kind=META)
     if name == "forward" or (name in _CONTAINER_METHODS and CHILDREN in module.store):
@@ -320,11 +325,21 @@ def holds(m: Machine, module: Instance) -> list[Instance | Data]:
         found += [
             v for v in values if type(v) is Data and v.op == "parameter" and v.flags & GRADIENT
         ]
+        if not found and _follows_the_mode(module):
+            found.append(module)
         for child in list(_children(module)):
             if not found:
                 found += holds(m, child)
         m.nesting -= 1
     return module.holds
+
+
+def _follows_the_mode(module: Instance) -> bool:
+    """Whether a project's forward reads `training`, as a dropout of its own does."""
+    lineage = module.cls.lineage if isinstance(module.cls, Class) else []
+    forwards = (node for cls in lineage for node in cls.methods if node.name.value == "forward")
+    nodes = (node for forward in forwards for node in syntax.walk(forward.body))
+    return any(type(node) is cst.Attribute and node.attr.value == "training" for node in nodes)
 
 
 def note_plain_containers(m: Machine, module: Instance, since: int) -> None:

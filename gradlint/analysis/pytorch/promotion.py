@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
-from gradlint.analysis.data import DIMENSIONED, NUMBER, TENSOR, Data
+from gradlint.analysis.data import DIMENSIONED, NUMBER, OPAQUE, TENSOR, Data
 from gradlint.analysis.tables.dtypes import DISCRETE, category, promote
 from gradlint.analysis.values import Const, Value
 
@@ -17,7 +17,9 @@ _MAX_UNDECIDED = 3
 def is_scalar(value: Value) -> bool:
     if type(value) is Const:
         return isinstance(value.value, int | float | complex)
-    return type(value) is Data and value.kind == NUMBER
+    return type(value) is Data and (
+        value.kind == NUMBER or (value.kind == OPAQUE and value.hint is not None)
+    )
 
 
 def result_dtype(operands: Sequence[Value], default: str | None) -> str | None:

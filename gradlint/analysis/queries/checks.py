@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, TYPED, Data
 from gradlint.analysis.facts import Facts, Gradcheck
 from gradlint.analysis.sites import Evidence
@@ -24,14 +25,23 @@ _REJECTS_MIXED = ops.EQUAL_DTYPES.union(ops.NORMS, layers.WEIGHTED_LOSSES).union
 
 
 def meant_to_pass(facts: Facts) -> Iterator[Gradcheck]:
-    """Yield the checks, except those that a test expects to fail and those of other libraries."""
+    return (check for check in meant_to_run(facts) if not may_be_meant_to_fail(check))
+
+
+def meant_to_run(facts: Facts) -> Iterator[Gradcheck]:
+    """Yield the checks, except those that a test expects to raise and those of other libraries."""
     for check in facts.gradchecks:
         call = check.call
-        denied = any(user.op in ("not", "test", "eq", "call") for user in call.users)
-        if call.context.expects_error or (denied and not raises(check)):
-            continue
-        if call.arguments.keywords.keys() <= _KEYWORDS:
+        if not call.context.expects_error and call.arguments.keywords.keys() <= _KEYWORDS:
             yield check
+
+
+def may_be_meant_to_fail(check: Gradcheck) -> bool:
+    """Whether the result is asserted to be False."""
+    negations = (user for user in check.call.users if user.op == "not")
+    denied = any(user.op == "assert" for negation in negations for user in negation.users)
+    callees = (syntax.dotted(getattr(user.site.node, "func", None)) for user in check.call.users)
+    return denied or any(callee.endswith("assertFalse") for callee in callees)
 
 
 def raises(check: Gradcheck) -> bool:

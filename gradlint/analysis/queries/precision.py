@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from gradlint.analysis.data import INPUT, NUMBER, PLACED, TENSOR, TYPED, Data, data_in
 from gradlint.analysis.flow import consumers, reach
+from gradlint.analysis.pytorch.casts import target_of
+from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.words import words
@@ -42,7 +44,7 @@ def _keeps_dtype(data: Data, user: Data) -> bool:
     if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
         return True
     if user.op in _MIXING:
-        others = [other for other in user.inputs if other is not data and other.kind != NUMBER]
+        others = [other for other in user.inputs if other is not data and not is_scalar(other)]
         return all(other.dtype is not None and other.dtype != "float64" for other in others)
     return user.op in _UNARY and user.operand is data
 
@@ -138,7 +140,9 @@ def device_clash(start: Data) -> Clash | None:
 
 
 def _is_move(step: Data) -> bool:
-    return step.op in ("move", "to", "type", "type_as") or step.op in ops.MOVES
+    if step.op == "to":
+        return target_of("to", step.arguments, skip=1).device is not None
+    return step.op in ("move", "type", "type_as") or step.op in ops.MOVES
 
 
 def _meetings(carriers: list[Data]) -> Iterator[Clash]:

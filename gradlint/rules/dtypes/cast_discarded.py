@@ -79,7 +79,7 @@ def _assign(facts: Facts, cast: Data, receiver: cst.BaseExpression) -> Fix | Non
     name = syntax.dotted(receiver)
     if not name or (cast.operand and cast.operand.op in ("parameter", "Parameter")):
         return None
-    for node in naming.enclosing(facts, receiver):
+    for node in facts.enclosing(receiver):
         # Assigning to a loop's variable would leave the list as it is.
         if type(node) is cst.For and name in map(syntax.dotted, syntax.targets(node)):
             return None

@@ -64,7 +64,7 @@ def _build_from_input(facts: Facts, made: Data) -> Fix | None:
     call = editing.editable_call(facts.source, made.arguments)
     users = (user for data in precision.same_dtype(made) for user in data.users)
     partners = [*made.inputs, *(other for user in users for other in user.inputs)]
-    name = naming.tensor_in_reach(facts, made, [p for p in partners if p.flags & TYPED])
+    name = naming.tensor_in_reach(facts, made, [p for p in partners if p.flags & (TYPED | INPUT)])
     if call is None or name is None or made.arguments.keywords:
         return None
     if not is_uninitialised(made):

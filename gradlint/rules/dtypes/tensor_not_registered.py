@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Assignment, Facts
@@ -10,7 +11,7 @@ from gradlint.analysis.queries import (
     precision,
 )
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing
+from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Edit, Fix
 
 
@@ -73,11 +74,21 @@ class TensorNotRegistered(Rule):
                 )
 
 
+def _follows_module_init(facts: Facts, statement: cst.CSTNode) -> bool:
+    """`register_buffer` raises before `Module.__init__` has run."""
+    start = facts.source.span(statement)
+    around = naming.functions_around(facts, statement)[:1]
+    calls = (n for function in around for n in syntax.walk(function) if type(n) is cst.Attribute)
+    return all(facts.source.span(n) < start for n in calls if n.attr.value == "__init__")
+
+
 def _register(facts: Facts, assignment: Assignment) -> Fix | None:
     source, node = assignment.site
-    if source is not facts.source or type(node) is not cst.Assign or len(node.targets) != 1:
+    if source is not facts.source or not isinstance(node, cst.Assign | cst.AnnAssign):
         return None
-    target = node.targets[0].target
+    target, *more = syntax.targets(node)
+    if more or node.value is None or not _follows_module_init(facts, node):
+        return None
     others = {
         a.site
         for a in facts.assignments

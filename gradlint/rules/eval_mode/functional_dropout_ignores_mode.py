@@ -1,5 +1,7 @@
 from collections.abc import Iterator
 
+import libcst as cst
+
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.pytorch.layers import FOLLOWS_MODE
@@ -69,9 +71,11 @@ class FunctionalDropoutIgnoresMode(Rule):
 
 
 def _pass_mode(facts: Facts, step: Data) -> Fix | None:
-    call = editing.editable_call(facts.source, step.arguments)
-    module = naming.self_name(facts, step) if call else None
-    if call is None or module is None:
+    source, call = step.site
+    # A keyword may be added to the call of a partial too, but not to `map`'s.
+    is_called_here = step.arguments.direct or step.arguments.extends
+    module = naming.self_name(facts, step) if source is facts.source and is_called_here else None
+    if type(call) is not cst.Call or module is None:
         return None
     edit = editing.add_argument(facts.source, call, f"training={module}.training")
     return editing.whole("Pass the module's mode", [edit], safe=False)

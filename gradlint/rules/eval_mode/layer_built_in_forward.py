@@ -1,4 +1,7 @@
 from collections.abc import Iterator
+from itertools import takewhile
+
+import libcst as cst
 
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.pytorch.layers import FOLLOWS_MODE, spec_of
@@ -46,7 +49,7 @@ class LayerBuiltInForward(Rule):
         for layer in facts.modules:
             if not layer.context.in_module_forward or not layer.calls or _is_prepared(layer):
                 continue
-            if _is_kept(layer) or any(holder.context.role for holder in layer.holders):
+            if _is_kept(facts, layer) or any(holder.context.role for holder in layer.holders):
                 continue  # a container that is built around it is reported instead
             for held in layer.holds or ():
                 spec = spec_of(held) if type(held) is Instance and not _is_prepared(held) else None
@@ -76,6 +79,16 @@ def _is_prepared(layer: Instance) -> bool:
     )
 
 
-def _is_kept(layer: Instance) -> bool:
+def _is_kept(facts: Facts, layer: Instance) -> bool:
     """Whether it is stored under a condition, as a layer that is built at the first call is."""
-    return bool(layer.holders) and layer.context.doubt > 0
+    if not layer.holders:
+        return False
+    sites = (site.node for site in (*layer.context.calls, layer.site))
+    around = (
+        node for site in sites for node in takewhile(_is_inside_function, facts.enclosing(site))
+    )
+    return layer.context.doubt > 0 or any(isinstance(node, cst.If | cst.Try) for node in around)
+
+
+def _is_inside_function(node: cst.CSTNode) -> bool:
+    return type(node) is not cst.FunctionDef

@@ -74,12 +74,13 @@ def _wrap(facts: Facts, assignment: Assignment, value: cst.BaseExpression) -> Fi
     if type(value) is cst.Name and leaves(assignment.value) != leaves(content):
         return None
     container = "ModuleDict" if type(content) is Map else "ModuleList"
-    name = naming.spell(facts, f"torch.nn.{container}", value)
-    if name is None:
+    spelling = naming.spell_or_import(facts, f"torch.nn.{container}", value)
+    if spelling is None:
         return None
+    name, imports = spelling
     bare = type(value) is cst.Tuple and not value.lpar
     edits = editing.wrap(facts.source, value, f"{name}({'[' * bare}", f"{']' * bare})")
-    return editing.whole(f"Use `{container}`", edits, safe=False)
+    return editing.whole(f"Use `{container}`", edits + imports, safe=False)
 
 
 def _is_a_name(key: object) -> bool:

@@ -90,7 +90,7 @@ class FunctionNotApplied(Rule):
 def _use_apply(
     facts: Facts, cls: Class, instance: Instance | None, mention: cst.BaseExpression | None = None
 ) -> Fix | None:
-    function = next((each for each in facts.functions if each.cls is cls), None)
+    function = next((each for each in facts.functions if each.cls.node is cls.node), None)
     if function is not None and custom_functions.is_legacy(function.forward):
         return legacy.modernise(facts, function)
     edits: list[Edit | None] = [None]

@@ -4,7 +4,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.data import INPUT, TYPED, Data, data_in
-from gradlint.analysis.facts import Facts
+from gradlint.analysis.facts import CustomFunction, Facts
 from gradlint.analysis.flow import lineage, made_by
 from gradlint.analysis.pytorch.factories import is_uninitialised
 from gradlint.analysis.sites import Evidence, Site
@@ -43,15 +43,7 @@ class GradOutputIgnored(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:
             backward = function.backward
-            if backward is None or not function.incoming or backward.node.params.star_kwarg:
-                continue
-            parameters = [gradient.site.node for gradient in function.incoming]
-            if isinstance(backward.node.params.star_arg, cst.Param):
-                parameters.append(backward.node.params.star_arg)
-            names = {p.name.value for p in parameters if type(p) is cst.Param} | {"locals"}
-            if any(gradient.users for gradient in function.incoming):
-                continue
-            if any(name.value in names for name in syntax.variables(backward.node.body)):
+            if backward is None or _may_read_incoming(function, backward.node):
                 continue
             computed = [r for r in function.gradients if any(map(_is_computed, data_in(r.value)))]
             if computed:
@@ -61,6 +53,23 @@ class GradOutputIgnored(Rule):
                     remedy="multiply the result by the incoming gradient",
                     evidence=[Evidence(computed[0].site, "right only if that gradient is 1")],
                 )
+
+
+def _may_read_incoming(function: CustomFunction, node: cst.FunctionDef | cst.Lambda) -> bool:
+    """Judged by the text too, since constants may have ruled out the branch that reads it."""
+    parameters = [gradient.site.node for gradient in function.incoming]
+    if isinstance(node.params.star_arg, cst.Param):
+        parameters.append(node.params.star_arg)
+    if not parameters or any(gradient.users for gradient in function.incoming):
+        return True
+    names = {p.name.value for p in parameters if type(p) is cst.Param} | {"locals"}
+    for statement in node.body.body if isinstance(node, cst.FunctionDef) else [node.body]:
+        first = statement.body[0] if type(statement) is cst.SimpleStatementLine else statement
+        assigned = set(syntax.targets(first)) if type(first) is cst.Assign else set()
+        if any(n.value in names and n not in assigned for n in syntax.variables(statement)):
+            return True
+        names -= set(map(syntax.dotted, assigned))
+    return False
 
 
 def _is_computed(data: Data) -> bool:

@@ -1,11 +1,14 @@
 from collections.abc import Iterator
 
+import libcst as cst
+
 from gradlint.analysis import syntax
 from gradlint.analysis.context import FUNCTION_FORWARD
 from gradlint.analysis.data import Data, data_in
 from gradlint.analysis.facts import CustomFunction, Facts, Return
 from gradlint.analysis.flow import first_version
 from gradlint.analysis.queries import custom_functions
+from gradlint.analysis.scopes import Bindings
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Edit, Fix
@@ -84,12 +87,15 @@ def _mark(facts: Facts, function: CustomFunction, tensors: list[Data]) -> Fix | 
         return None
     ctx = parameters[-len(function.parameters) - 1].name.value
     names = [function.parameters[function.inputs.index(tensor)].name.value for tensor in tensors]
+    body = forward.node.body.body if forward and type(forward.node) is cst.FunctionDef else ()
+    rebound = set(Bindings(body).by_name)
     edits: list[Edit | None] = []
     for result in function.outputs:
         dirty = [n for n, t in zip(names, tensors, strict=True) if _returns_changed(result, t)]
         node = result.site.node
         if dirty:
-            mentioned = {name.value for name in syntax.variables(node)}
+            # A name that is never rebound still stands for the input.
+            mentioned = {name.value for name in syntax.variables(node)} | (set(dirty) - rebound)
             line = f"{ctx}.mark_dirty({', '.join(dirty)})"
             reachable = result.site.source is facts.source and mentioned.issuperset(dirty)
             edits.append(

@@ -102,8 +102,13 @@ class SavedTensorsMisuse(Rule):
 
 def _is_no_tensor(value: Value) -> bool:
     if type(value) is Data:
-        return value.kind in (NUMBER, META, ARRAY) and value.op != "argument"
+        return value.kind in (NUMBER, META, ARRAY) and not _is_only_annotated(value)
     return isinstance(value, Const | Seq | Map) and not is_none(value)
+
+
+def _is_only_annotated(value: Data) -> bool:
+    """An annotation may be wrong; with a default that agrees, it is believed."""
+    return value.op == "argument" and value.hint is None
 
 
 def _repair(facts: Facts, misuse: TupleMisuse, site: Site) -> Fix | None:

@@ -37,7 +37,7 @@ class GradcheckNothingToCheck(Rule):
     name = "gradcheck-nothing-to-check"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        for check in checks.meant_to_pass(facts):
+        for check in checks.meant_to_run(facts):
             items = check.inputs.items
             if not check.inputs.exact or not all(map(_state_is_known, items)):
                 continue

@@ -10,7 +10,7 @@ from gradlint.analysis.queries import (
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables.namespaces import OPTIMIZERS
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Edit, Fix
 
 _OPTIMIZERS = [f"optim.{name}" for name in OPTIMIZERS]
@@ -81,7 +81,7 @@ def _move_inside(facts: Facts, leaf: Data, result: Data) -> Fix | None:
     call, whole = editing.editable_call(source, leaf.arguments), result.site.node
     if (
         call is None
-        or whole not in naming.enclosing(facts, call)
+        or whole not in facts.enclosing(call)
         or not isinstance(whole, cst.BaseExpression)
     ):
         return None

@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import made_by
+from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
 from gradlint.rules.base import Diagnostic, Rule
@@ -34,8 +36,8 @@ class LogOfSoftmax(Rule):
     - Code under `no_grad`.
 
     ## Fix
-    Merges the two calls when one is written around the other. Unsafe: the results differ in their
-    last digits, and no longer reach -inf.
+    Calls `log_softmax` on the same logits. Unsafe: the results differ in their last digits, and no
+    longer reach -inf. Not offered when the softmax is a layer, or its logits are out of reach.
     """
 
     code = "GRD605"
@@ -68,17 +70,40 @@ def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     if outer is None or inner is None or log.operand is not softmax or log.arguments.keywords:
         return None
     (start, end), (left, right) = source.span(outer), source.span(inner)
-    if not start <= left < right <= end or "#" in source.text[start:left] + source.text[right:end]:
+    is_nested = start <= left < right <= end
+    dropped = source.text[start:left] + source.text[right:end] if is_nested else source.code(outer)
+    if "#" in dropped or not (is_nested or _can_be_repeated(facts, inner, outer)):
         return None
+    imports: list[Edit] = []
     if type(inner.func) is cst.Attribute and inner.func.attr.value == "softmax":
         rename = editing.replace(source, inner.func.attr, "log_softmax")
-    elif name := naming.spell(facts, "torch.nn.functional.log_softmax", inner):
-        rename = editing.replace(source, inner.func, name)
     else:
-        return None
-    # A chain that is broken over lines needs the brackets that `log` gave it.
-    spans_lines = "\n" in source.text[left : rename.end]
+        package = import_table(source).get(syntax.dotted(inner.func), "").rpartition(".")[0]
+        spelling = naming.spell_or_import(facts, f"{package}.log_softmax", inner)
+        if not package or spelling is None:
+            return None
+        rename, imports = editing.replace(source, inner.func, spelling[0]), spelling[1]
     text = source.text[left : rename.start] + rename.text + source.text[rename.end : right]
-    return Fix(
-        "Use `log_softmax`", False, (Edit(start, end, f"({text})" if spans_lines else text),)
+    # A chain that is broken over lines needs the brackets that `log` gave it.
+    if "\n" in source.text[left : rename.end]:
+        text = f"({text})"
+    return editing.whole("Use `log_softmax`", [*imports, Edit(start, end, text)], safe=False)
+
+
+def _can_be_repeated(facts: Facts, softmax: cst.Call, at: cst.Call) -> bool:
+    """Whether the call means the same further on: it has plain arguments that are not rebound."""
+    around = naming.functions_around(facts, softmax)
+    if not around or around != naming.functions_around(facts, at):
+        return False
+    if sum(type(node) is cst.Call for node in syntax.walk(softmax)) > 1:
+        return False
+    names = {name.value for name in syntax.variables(softmax)}
+    start = facts.source.span(softmax)[0]
+    assigned = (
+        variable.value
+        for node in syntax.walk(around[0])
+        for target in syntax.targets(node)
+        if facts.source.span(node)[1] > start
+        for variable in syntax.variables(target)
     )
+    return names.isdisjoint(assigned)

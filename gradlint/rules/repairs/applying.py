@@ -9,7 +9,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.facts import CustomFunction, Facts
 from gradlint.analysis.values import Instance
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Edit
 from gradlint.sources.source import Source
 
@@ -25,11 +25,7 @@ def call_sites(
     instances += [c.func for c in facts.gradchecks if type(c.func) is Instance]
     by_node = {each.site.node: each for each in instances if each is not None and each.cls is cls}
     for name in syntax.variables(facts.source.tree):
-        if (
-            name.value != cls.name
-            or name is cls.node.name
-            or skip in list(naming.enclosing(facts, name))
-        ):
+        if name.value != cls.name or name is cls.node.name or skip in list(facts.enclosing(name)):
             continue
         parent = facts.parents[name]
         if type(parent) is cst.Call and parent.func is name:

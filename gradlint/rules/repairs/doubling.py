@@ -72,9 +72,9 @@ def _serves_other_code(facts: Facts, maker: Data) -> bool:
         allowed.update(step for data in checks.mixed_operands(check) for step in lineage(data))
     twins = [data for data in facts.ops([maker.op]) if data.site == maker.site]
     uses = reach(twins, lambda data: () if data.op.endswith("gradcheck") else consumers(data))
+    sites = {step.site for step in (*allowed, maker)}
     return any(
-        use not in allowed and use not in twins and not use.context.traced and use.op != "escape"
-        for use in uses
+        use.site not in sites and not use.context.traced and use.op != "escape" for use in uses
     )
 
 
@@ -114,6 +114,14 @@ def _respell_dtype(facts: Facts, call: cst.Call, wider: str) -> Edit | None:
     return editing.replace(facts.source, given.value.attr, wider) if is_dtype else None
 
 
+def _factory_call(facts: Facts, module: Instance) -> cst.Call | None:
+    """Return this file's call of the function in another file that returns the module."""
+    source, node = module.returned_by or module.site
+    return (
+        node if module.returned_by and source is facts.source and type(node) is cst.Call else None
+    )
+
+
 def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | None]:
     seen = {layer}
     while layer.holders and layer.holders[0] not in seen:
@@ -124,7 +132,7 @@ def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | Non
     if any(not call.context.traced for call in used) or weight.origin is None:
         return [None]
     if weight.origin.defaulted or weight.origin.op != "parameter":
-        call = editing.editable_call(facts.source, layer.arguments)
+        call = editing.editable_call(facts.source, layer.arguments) or _factory_call(facts, layer)
         return [None] if call is None else [*editing.append(facts.source, call, ".double()")]
     # It was given its dtype on purpose, by a cast or a `dtype=`.
     source, node = weight.origin.site

@@ -18,7 +18,9 @@ from gradlint.sources.source import Source
 def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
     """Rewrite the class and every use of it in this file, or offer nothing."""
     cls, source = function.cls, facts.source
-    has_relatives = len(cls.lineage) > 1 or any(cls in f.cls.lineage[1:] for f in facts.functions)
+    has_relatives = any(base.methods for base in cls.lineage[1:]) or any(
+        cls in other.cls.lineage[1:] for other in facts.functions
+    )
     if cls.source is not source or has_relatives or reads_class_members(function):
         return None
     init = next((node for node in cls.methods if node.name.value == "__init__"), None)
@@ -111,7 +113,7 @@ def _move_state(
     assert isinstance(node, cst.FunctionDef)
     first = node.params.params[0].name.value if node.params.params else ""
     ctx = "ctx" if first == "self" else first
-    taken = {name.value for name in syntax.variables(node)}
+    taken = {name.value for name in syntax.variables(node) if name is not node.name}
     moved = {parameter.name.value for parameter in extra}
     moved |= {t.value for line in state for t in syntax.targets(line) if type(t) is cst.Name}
     if not ctx or taken & moved or (extra and not _takes_fixed_inputs(node.params)):

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.data import TENSOR, TYPED, Data
+from gradlint.analysis.data import INPUT, NUMBER, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, reach
 from gradlint.analysis.scopes import Bindings, import_table
+from gradlint.sources.edits import Edit
 
 # Their input may be of another dtype than their output, such as token ids.
 _CHANGES_TYPE = ("module", "call", "apply", "embedding", "embedding_bag")
 
 
-def enclosing(facts: Facts, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    while (parent := facts.parents.get(node)) is not None:
-        yield parent
-        node = parent
-
-
 def functions_around(facts: Facts, node: cst.CSTNode) -> list[cst.FunctionDef | cst.Lambda]:
-    return [n for n in enclosing(facts, node) if isinstance(n, cst.FunctionDef | cst.Lambda)]
+    return [n for n in facts.enclosing(node) if isinstance(n, cst.FunctionDef | cst.Lambda)]
 
 
 def binds(function: cst.FunctionDef | cst.Lambda, name: str) -> bool:
@@ -44,12 +39,32 @@ def spell(facts: Facts, dotted: str, at: cst.CSTNode) -> str | None:
     return min(spellings, key=len, default=None)
 
 
+def spell_or_import(facts: Facts, dotted: str, at: cst.CSTNode) -> tuple[str, list[Edit]] | None:
+    """As `spell`, but add the name to a `from` import of its package if need be."""
+    name = spell(facts, dotted, at)
+    if name is not None:
+        return name, []
+    source = facts.source
+    package, _, name = dotted.rpartition(".")
+    if any(variable.value == name for variable in syntax.variables(source.tree)):
+        return None
+    for line in source.tree.body:
+        node = line.body[0] if type(line) is cst.SimpleStatementLine else None
+        if type(node) is not cst.ImportFrom or isinstance(node.names, cst.ImportStar):
+            continue
+        if syntax.dotted(node.module) == package and not node.relative:
+            last = node.names[-1]
+            end = source.span(last.asname.name if last.asname else last.name)[1]
+            return name, [Edit(end, end, f", {name}")]
+    return None
+
+
 def self_name(facts: Facts, step: Data) -> str | None:
     """Return what the Module is called at a step, if the step is in one of its methods."""
     around = functions_around(facts, step.site.node)
     func, owner = step.context.func, step.context.owner
     for depth, function in enumerate(around):
-        holder = facts.parents[facts.parents[function]]
+        holder = facts.parents.get(facts.parents[function])
         if type(holder) is not cst.ClassDef or type(function) is not cst.FunctionDef:
             continue
         names = {syntax.decorator_name(decorator) for decorator in function.decorators}
@@ -69,7 +84,7 @@ def tensor_in_reach(facts: Facts, made: Data, partners: Iterable[Data]) -> str |
     def same_type(data: Data) -> list[Data]:
         if data.op in _CHANGES_TYPE:
             return []
-        return [operand for operand in data.inputs if operand.flags & TYPED]
+        return [o for o in data.inputs if o.flags & TYPED or (o.kind == NUMBER and o.flags & INPUT)]
 
     related = {first_version(data) for data in reach(partners, same_type)}
     for name, value in facts.in_reach.get(made, {}).items():
