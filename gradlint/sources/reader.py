@@ -9,8 +9,8 @@ from gradlint.sources.limits import MAX_FILE_SIZE
 from gradlint.sources.source import Source
 from gradlint.sources.store import STORE, build_source, text_of
 
-# A check holds every tree that it loads, so this bounds its memory, at some 200 MB.
-_MOST_IMPORTED_CHARACTERS = 5_000_000
+# A check holds every tree that it loads, so this bounds its memory. The store has room for as much.
+_MOST_IMPORTED_CHARACTERS = 3_000_000
 
 
 class Reader:

@@ -11,7 +11,7 @@ from gradlint.sources.limits import check_size
 from gradlint.sources.notebook import read_notebook
 from gradlint.sources.source import Source
 
-_CAPACITY = 160_000_000  # bytes, as `_weight` estimates them
+_CAPACITY = 400_000_000  # bytes, as `_weight` estimates them
 _MOST_NEW_OBJECTS = 2_000_000
 
 
