@@ -150,7 +150,7 @@ def _explain_raising(check: Check, given: Probe, bench: Bench, verdict: Verdict)
 def _faults_of_the_check(check: Check, given: Probe, bench: Bench, verdict: Verdict) -> list[Cause]:
     """What would make the check fail even with a correct gradient."""
     limits, correct = check.tolerances, verdict.gradient == "correct"
-    found = precision.explain(given, bench.clean, limits, correct)
+    found = precision.explain(given, bench.clean, limits, correct, bool(verdict.causes))
     known = {cause.kind for cause in verdict.causes}
     if given.error is None and "non-finite" not in known:
         found += non_finite.explain(given, bench.clean)

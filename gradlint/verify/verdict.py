@@ -178,10 +178,9 @@ def _explain_mismatch(probe: Probe, found: Comparison, verdict: Verdict) -> None
         )
         verdict.notes.append(f"{where}, {element.describe(probe)}")
     else:
-        verdict.notes.append(
-            f"{element.describe(probe)}, and only torch's own ops are involved; some, such as "
-            "cholesky and eigh, assume a symmetric input, which the check's steps break"
-        )
+        verdict.notes.append(f"{element.describe(probe)}, yet only torch's own ops are involved")
+        if any("linalg" in op.__name__ for op in probe.survey.ops):
+            verdict.notes.append("cholesky and eigh assume a symmetric input; pass (a + a.mT) / 2")
 
 
 def _agrees_with_cuts_held(probe: Probe) -> bool:

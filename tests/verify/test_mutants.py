@@ -4,6 +4,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from gradlint.verify import diagnose  # noqa: E402
+
 # For each: forward, and each input's gradient as a list of terms. All inputs are square matrices.
 FUNCTIONS = {
     "gated": (
@@ -64,8 +66,9 @@ def build(name, mutate, victim=0, factor=1.0):
 def verify(caught, function, dtype, size, seed):
     torch.manual_seed(seed)
     inputs = [torch.randn(size, size, dtype=dtype, requires_grad=True) for _ in range(2)]
-    fast = size > 10
-    (result,) = caught(lambda: torch.autograd.gradcheck(function.apply, inputs, fast_mode=fast))
+    if size > 10:  # torch's own check would take seconds.
+        return diagnose(function, inputs)
+    (result,) = caught(lambda: torch.autograd.gradcheck(function.apply, inputs))
     return result
 
 

@@ -9,7 +9,9 @@ from gradlint.verify.result import Cause
 from gradlint.verify.settings import Tolerances
 
 
-def explain(given: Probe, clean: Probe, tolerances: Tolerances, correct: bool) -> list[Cause]:
+def explain(
+    given: Probe, clean: Probe, tolerances: Tolerances, correct: bool, others_found: bool
+) -> list[Cause]:
     if not given.narrow_inputs:
         return []
     name, dtype = given.narrow_inputs[0]
@@ -24,7 +26,11 @@ def explain(given: Probe, clean: Probe, tolerances: Tolerances, correct: bool) -
         if clean.dtype is None:
             remedy = "the code does not run in float64, so pass eps=1e-2 and atol=1e-3"
             return [NOWHERE.cause("precision", message, remedy)] if missed else []
-        if point.finite and not differs_in(Point(clean), missed, tolerances):
+        exact = Point(clean)
+        overflows = exact.finite and not point.finite
+        # fast_mode can fail by rounding that no single element shows.
+        only_suspect = correct and not missed and not others_found
+        if not (overflows or only_suspect or differs_in(exact, missed, tolerances)):
             return []
     if correct:
         message += "; in float64 the gradients agree"

@@ -21,7 +21,7 @@ def explain(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cau
     sample = dict.fromkeys(noisiest + found[:: len(found) // _MOST_TRIED + 1])
     smooth = [miss for miss in sample if _is_sound(point, miss) and not _bends(point, miss)]
     if not smooth:
-        return []
+        return _drowned(point, noisiest, tolerances)
     for limits in (tolerances, DEFAULT):
         passing = {step: [m for m in smooth if _passes(point, m, step, limits)] for step in _STEPS}
         step = max(passing, key=lambda step: len(passing[step]))
@@ -38,6 +38,19 @@ def explain(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cau
             message += " with torch's default tolerances"
             remedy += ", and leave atol and rtol at their defaults"
         return [NOWHERE.cause("step-size", message, remedy)]
+    return []
+
+
+def _drowned(point: Point, found: list[Miss], tolerances: Tolerances) -> list[Cause]:
+    """No step helps where the output's last digit is worth more than the change it should show."""
+    for miss in found:
+        element = miss.element
+        if float(point.noise[miss.row]) / tolerances.eps > abs(element.analytic) + 1:
+            message = (
+                f"round-off at eps={tolerances.eps:g}: {element.name(point.probe)} is lost "
+                f"in an output of {float(point.values[miss.row]):.3g}"
+            )
+            return [NOWHERE.cause("step-size", message, "take the large offset out of the output")]
     return []
 
 

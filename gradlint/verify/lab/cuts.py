@@ -14,7 +14,7 @@ from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sites import Site, current_site
 from gradlint.verify.lab.tensors import is_continuous, leaves, map_tensors, tensors_in
 
-_OUT_OF_TORCH = ("numpy", "__array__", "tolist")
+_NEW_ROOTS = ("numpy", "__array__", "tolist", "deepcopy")
 
 
 class Cuts:
@@ -91,7 +91,7 @@ class Cuts:
         if self._arguments:  # In a forward, only what was not passed to apply loses its gradient.
             variables = {id(v.tensor) for v in self.probe.variables} - self._arguments[0]
             sources = [tensor for tensor in sources if id(tensor) in variables]
-        if not sources or function is torch.autograd.grad:
+        if not sources:
             return function(*args, **kwargs)
         if name == "data =" or (not torch.is_grad_enabled() and _writes(name)):
             self._writing = True
@@ -100,7 +100,7 @@ class Cuts:
             finally:
                 self._writing = False
         result = function(*args, **kwargs)
-        if not (name in _OUT_OF_TORCH or any(map(_untracked, leaves(result)))):
+        if not (name in _NEW_ROOTS or any(map(_untracked, leaves(result)))):
             return result
         if name in ("grad", "_base", "new_zeros", "new_ones") or name.endswith("_like"):
             return result
@@ -141,7 +141,9 @@ def _name_of(function: Any) -> str:
     if name in ("__get__", "__set__"):
         attribute = getattr(function.__self__, "__name__", "")
         return attribute + (" =" if name == "__set__" else "")
-    return {"__float__": "float"}.get(name, name)
+    if function is torch.autograd.grad:
+        return "autograd.grad without create_graph"
+    return {"__float__": "float", "__deepcopy__": "deepcopy"}.get(name, name)
 
 
 def _writes(name: str) -> bool:

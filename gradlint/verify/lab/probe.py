@@ -78,13 +78,16 @@ class Probe:
             if tensor.is_leaf and tensor.layout is torch.strided:
                 sandbox.hold(tensor)
         self._copy()
+        completed = 0
         for _ in range(_MOST_SURVEYS):
             known = len(sandbox.held)
             self._survey()
+            completed += self.error is None
             fresh = list(sandbox.held.values())[known:]
             if fresh:
                 self._copy()
-                if any(self._converted(held.tensor, held.data) for held in fresh):
+                # A function that leaves new tensors behind on each call would never settle.
+                if completed < 3 and any(self._converted(h.tensor, h.data) for h in fresh):
                     continue
             if self.error and "in-place" in str(self.error) and not self.clones_inputs:
                 self.clones_inputs = True

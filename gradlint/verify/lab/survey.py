@@ -15,7 +15,6 @@ from gradlint.verify.lab.tensors import is_narrow, same, storage_of, tensors_in
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "floor_divide", "bucketize", "searchsorted"}
 _FROM_PYTHON = torch.ops.aten.lift_fresh.default
-_CAST = torch.ops.aten._to_copy.default
 _ELEMENTS_PER_OP = 3000  # Touching this many elements costs about as much as launching an op.
 
 
@@ -30,7 +29,7 @@ class Survey:
         # Ids of the float outputs that a Function declared non-differentiable.
         self.exempt: set[int] = set()
         self._protected = protected
-        self._born: set[int] = set()
+        self._built: set[int] = set()
         self._made: dict[int, weakref.ref[Tensor]] = {}
         self._outside: list[tuple[weakref.ref[Tensor], Tensor, Tensor]] = []
 
@@ -60,10 +59,19 @@ class Survey:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         hook = nn.modules.module.register_module_forward_pre_hook(self._on_module)
+        base: Any = nn.Module
+        initialise = base.__init__
+
+        def note_built(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+            self._built.add(id(module))
+            initialise(module, *args, **kwargs)
+
+        base.__init__ = note_built
         try:
             with each_function(self._on_function), EachOp(self._on_op):
                 yield
         finally:
+            base.__init__ = initialise
             hook.remove()
 
     def finish(self) -> None:
@@ -83,9 +91,7 @@ class Survey:
 
     def _adopt(self, module: nn.Module) -> None:
         """Not one that was built during the call: the next call builds another."""
-        if module not in self.sandbox.modules and not any(
-            storage_of(parameter) in self._born for parameter in module.parameters()
-        ):
+        if id(module) not in self._built:
             self.sandbox.adopt(module)
 
     def _on_function(self, function: type, args: Any, kwargs: Any, proceed: Handler) -> Any:
@@ -109,8 +115,6 @@ class Survey:
         self.ops.append(op)
         self.work += 1
         for output in tensors_in(result):
-            if not inputs or op is _CAST:
-                self._born.add(storage_of(output))
             self._made[id(output)] = weakref.ref(output)
             self.narrows = self.narrows or is_narrow(output.dtype)
         self.work += sum(tensor.numel() for tensor in inputs) / _ELEMENTS_PER_OP

@@ -4,6 +4,7 @@ A projection is held to far tighter limits than an element, because one wrong el
 moves it little. When it misses, bisection finds the element at fault, and that is judged.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -31,11 +32,12 @@ class Projection:
         self.gradient = point.gradients[self.number]
         self.norm = float(self.gradient.norm())
 
-    def miss(self, step: float, direction: Tensor | None = None) -> float:
-        direction = self.direction if direction is None else direction
+    def error(self, step: float, direction: Tensor) -> float:
         numeric = self.point.slope(self.variable, direction, step) @ self.point.mix
-        miss = abs(float(numeric - self.gradient @ direction))
-        return math.inf if math.isnan(miss) else miss
+        return float(numeric - self.gradient @ direction)
+
+    def miss(self, step: float, direction: Tensor) -> float:
+        return _nan_last(abs(self.error(step, direction)))
 
     def limit(self, tolerances: Tolerances) -> float:
         return tolerances.atol / 4 + 1e-7 * self.norm
@@ -47,13 +49,17 @@ class Projection:
         return [step for step in _STEPS if noise < step * resolution] or [_STEPS[-1]]
 
     def best_step(self, tolerances: Tolerances) -> tuple[float, float]:
-        """The step that misses least, and by how much; by 0 if it is close enough."""
-        misses = {}
+        """The most trustworthy step, and by how much it misses; by 0 if it is close enough."""
+        errors = {}
         for step in self.steps(tolerances):
-            misses[step] = self.miss(step)
-            if misses[step] <= self.limit(tolerances):
+            errors[step] = self.error(step, self.direction)
+            if abs(errors[step]) <= self.limit(tolerances):
                 return step, 0.0
-        return min(misses.items(), key=lambda item: item[1])
+        # Not the step that misses least: its curvature may happen to cancel a real fault.
+        ordered = sorted(errors)
+        drift = {a: abs(errors[a] - errors[b]) for a, b in itertools.pairwise(ordered)}
+        step = min(drift, key=lambda step: _nan_last(drift[step]), default=ordered[0])
+        return step, _nan_last(abs(errors[step]))
 
     def worst_column(self, step: float) -> int:
         if not self.gradient.isfinite().all():
@@ -84,6 +90,10 @@ class Projection:
             start, stop = (start, middle) if first else (middle, stop)
         value = analytic(point.one_hot(start))
         return Element(self.variable, column, start, value, float(numeric[start]), step)
+
+
+def _nan_last(size: float) -> float:
+    return math.inf if math.isnan(size) else size
 
 
 def _only(vector: Tensor, start: int, stop: int) -> Tensor:

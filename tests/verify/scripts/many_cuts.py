@@ -1,5 +1,6 @@
 """Ways to cut a graph, and cuts that do no harm."""
 
+import copy
 import math
 
 import torch
@@ -170,3 +171,14 @@ gradcheck(torch.mul, (x, x.detach()))
 with torch.no_grad():
     # expect: check=failed gradient=correct causes=graph-cut
     gradcheck(torch.sin, x)
+
+
+def penalty(x):
+    (slope,) = torch.autograd.grad(x.sin().sum(), x)  # culprit
+    return slope * x
+
+
+# expect: check=failed gradient=wrong causes=graph-cut
+gradcheck(penalty, randn(3))
+# expect: check=failed gradient=wrong causes=graph-cut
+gradcheck(lambda x: copy.deepcopy(x) * x, randn(3))

@@ -115,3 +115,16 @@ gradcheck(accumulates, single(3))
 gradcheck(lambda x: F.dropout(accumulates(x), 0.4), randn(3))
 # expect: check=passed gradient=correct causes=none
 gradcheck(accumulates, randn(3), eps=1e-2, atol=1e-3)
+
+
+class Table(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("gains", torch.tensor([1.0, 2.0, 3.0]))
+
+    def forward(self, x):
+        return x * self.gains
+
+
+# expect: check=passed gradient=correct causes=none
+gradcheck(lambda x: Table()(x), randn(3))

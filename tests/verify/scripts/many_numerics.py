@@ -72,7 +72,7 @@ gradcheck(torch.sin, randn(4), atol=1e-14, rtol=1e-14)
 gradcheck(lambda x: x.sin() + 1e9, randn(4, dtype=torch.float32))
 # expect: check=passed gradient=correct causes=none
 gradcheck(torch.exp, point(50, 1, -30))
-# expect: check=failed gradient=unknown causes=none
+# expect: check=failed gradient=unknown causes=step-size
 gradcheck(lambda x: x.sin() + 1e17, randn(4))
 # The step is lost in rounding, so a missing gradient passes.
 # expect: check=passed gradient=wrong causes=graph-cut
