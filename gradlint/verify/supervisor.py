@@ -66,7 +66,7 @@ class Supervisor:
                     trouble = self._watch(child, events, timeout)
                 finally:
                     _end(child)
-                self._read(events)
+                    self._read(events)  # After Ctrl-C too.
             if self._refusal:
                 raise CannotRun(self._refusal)
             if not self._done:

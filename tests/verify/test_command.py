@@ -107,7 +107,10 @@ def test_tests_run_through_pytest(start):
         "def test_other():\n    assert 1 == 2\n",
         "test_b": "import not_installed\n",
     }
-    status, out, err = finish(start(".", "--output-format=json", "--", "--tb=no", **files))
+    workers = ["-n", "2"] if importlib.util.find_spec("xdist") else []
+    status, out, err = finish(
+        start(".", "--output-format=json", "--", "--tb=no", *workers, **files)
+    )
     assert outline(out) == [
         (3, "passed", "correct"),
         (1, "raised", "unknown"),
