@@ -11,6 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck  # noqa: E402
 
 from gradlint.verify import diagnose  # noqa: E402
 from gradlint.verify.experiments import device_mismatch  # noqa: E402
+from gradlint.verify.lab.conditions import exact_cuda  # noqa: E402
 from gradlint.verify.lab.probe import Probe  # noqa: E402
 from gradlint.verify.lab.sandbox import Sandbox  # noqa: E402
 from gradlint.verify.lab.subject import Subject  # noqa: E402
@@ -75,6 +76,22 @@ def test_rounding_and_ties_may_differ():
 def test_missing_cuda_is_an_error(device):
     with pytest.raises(CannotRun, match="CUDA was asked for"):
         diagnose(torch.sin, torch.randn(2), device=device)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tf32_is_switched_off_and_back():
+    cudnn = torch.backends.cudnn
+
+    def switches():
+        return torch.get_float32_matmul_precision(), cudnn.allow_tf32, cudnn.enabled
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        with exact_cuda(recurrent=True):
+            assert switches() == ("highest", False, False)
+        assert switches() == ("high", True, True)
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_asking_for_the_cpu_changes_no_verdict(mistakes_in):

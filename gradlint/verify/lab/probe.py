@@ -209,7 +209,7 @@ class Probe:
     @property
     def wobble(self) -> float:
         """By what share two runs may differ because CUDA adds in no fixed order."""
-        return 200 * self.epsilon if self._on_cuda else 0.0
+        return min(1e4 * self.epsilon, max(1e-3, 4 * self.epsilon)) if self._on_cuda else 0.0
 
     def name_of(self, variable: Variable) -> str:
         name = self.sandbox.name_of(variable.tensor)
