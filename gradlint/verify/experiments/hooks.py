@@ -23,7 +23,7 @@ def explain(probe: Probe, element: Element) -> list[Cause]:
         if function is not torch.Tensor.register_hook:
             return function(*args, **kwargs)
         sites.append(current_site())
-        return function(args[0], lambda gradient: None)
+        return args[0].register_hook(lambda gradient: None)
 
     with _standing_hooks_removed(probe, sites):
         without = probe.flat_backward(probe.call(watch=EachCall(skip_hooks)), point.mix)

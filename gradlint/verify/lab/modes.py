@@ -21,7 +21,7 @@ class EachOp(TorchDispatchMode):
     """Hands over every kernel, those of the backward pass included."""
 
     def __init__(self, handler: Handler) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.handler = _uncompiled(handler)
 
     @classmethod
