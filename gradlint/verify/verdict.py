@@ -61,6 +61,7 @@ def prepare(sandbox: Sandbox, quick: bool = False) -> Bench:
     bench.pinned = randomness.pin(bench.clean)
     if not bench.pinned or bench.clean.dtype is None:
         return bench
+    _skip_empty_draws(bench.clean)
     bench.downcasts = left = downcast.find(bench.clean)
     if left and not bench.clean.widen:
         wide = Probe(sandbox, torch.float64, widen=True)
@@ -69,6 +70,13 @@ def prepare(sandbox: Sandbox, quick: bool = False) -> Bench:
     for probe, found in ((double, bench.downcasts), (bench.clean, left)):
         probe.epsilon = max([probe.epsilon, *(torch.finfo(each.dtype).eps for each in found)])
     return bench
+
+
+def _skip_empty_draws(probe: Probe) -> None:
+    """A draw that drops every value shows nothing."""
+    for _ in range(_REDRAWS if probe.survey.draws else 0):
+        if probe.values().any() or not probe.sandbox.redraw():
+            return
 
 
 def _can_stand_in(wide: Probe, double: Probe) -> bool:

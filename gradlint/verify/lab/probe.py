@@ -94,13 +94,8 @@ class Probe:
                 continue
             break
         self.variables = list(self._variables())
-        self.epsilon = max(
-            [
-                torch.finfo(t.dtype).eps
-                for t in (*self.outputs, *(v.values for v in self.variables))
-            ],
-            default=0.0,
-        )
+        tensors = [t for t in self.outputs if t.requires_grad] + [v.values for v in self.variables]
+        self.epsilon = max((torch.finfo(tensor.dtype).eps for tensor in tensors), default=0.0)
 
     def _converted(self, tensor: Tensor, original: Tensor) -> bool:
         copy = self._copies[id(tensor)]

@@ -182,3 +182,7 @@ def penalty(x):
 gradcheck(penalty, randn(3))
 # expect: check=failed gradient=wrong causes=graph-cut
 gradcheck(lambda x: copy.deepcopy(x) * x, randn(3))
+# A float32 constant among the outputs does not blur the others.
+near_step = torch.tensor([0.01, 1.0], dtype=torch.float64, requires_grad=True)
+# expect: check=passed gradient=correct causes=none
+gradcheck(lambda x: (x.sin(), (x > 0).double(), torch.ones(2)), near_step)
