@@ -13,7 +13,7 @@ from gradlint.analysis.interpreter import attributes, calls, following, joins, l
 from gradlint.analysis.names import dotted_name
 from gradlint.analysis.pytorch import functions, layers, modules
 from gradlint.analysis.store import Store
-from gradlint.analysis.values import UNKNOWN, Const, Func, Instance, Map, Ref, Seq, Value
+from gradlint.analysis.values import UNKNOWN, Const, Func, Instance, Map, Partial, Ref, Seq, Value
 
 if TYPE_CHECKING:
     from gradlint.analysis.interpreter.machine import Machine
@@ -130,7 +130,10 @@ def call(m: Machine, instance: Instance, arguments: Arguments) -> Value:
     if not isinstance(cls, Class):
         return layers.call(m, instance, cls, arguments)
     if cls.defines("__call__"):
-        return calls.call(m, attributes.get(m, instance, "__call__", arguments.site), arguments)
+        method = attributes.get(m, instance, "__call__", arguments.site)
+        # Only a function is followed, since an object may be its own `__call__`.
+        is_function = type(method.callee if type(method) is Partial else method) is Func
+        return calls.call(m, method if is_function else UNKNOWN, arguments)
     if cls.is_function:
         return functions.call_instance(m, instance, cls, arguments)
     if not cls.is_module:

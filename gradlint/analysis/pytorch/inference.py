@@ -53,7 +53,7 @@ def from_operand(data: Data) -> Data | None:
     operand = data.operand
     data.kind = TENSOR
     data.inputs = () if operand is None else (operand,)
-    data.flags &= MODE
+    data.flags = 0
     if operand is not None:
         data.flags |= operand.flags
         data.requires_grad = operand.requires_grad

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gradlint.analysis.arguments import Arguments
-from gradlint.analysis.data import FROM_INPUT, GRADIENT, OPAQUE, TENSOR, Data, current
+from gradlint.analysis.data import FROM_INPUT, GRADIENT, MODE, OPAQUE, TENSOR, Data, current
 from gradlint.analysis.interpreter import calls, containers
 from gradlint.analysis.interpreter.guards import truth
 from gradlint.analysis.names import Name
@@ -147,6 +147,7 @@ def call(m: Machine, layer: Instance, name: Name, arguments: Arguments) -> Value
 def _as_output(m: Machine, data: Data, spec: table.Layer, weights: bool) -> None:
     data.kind = OPAQUE if spec.op in _RETURNS_A_TUPLE else TENSOR
     data.dtype = data.requires_grad = None
+    data.flags &= ~MODE
     operand = data.operand
     if operand is not None and weights and spec.op not in table.ACCEPTS_ANY_FLOAT:
         data.dtype, data.origin = operand.dtype, operand.origin

@@ -14,6 +14,7 @@ from gradlint.analysis.data import (
     FROM_INPUT,
     GRADIENT,
     META,
+    MODE,
     OPAQUE,
     SETTING,
     TENSOR,
@@ -294,7 +295,7 @@ def output(
     given = [value for value in arguments.values() if type(value) is Ref]
     result = m.make("module", OPAQUE, arguments)
     result.layer = module
-    result.flags &= ~(SETTING | (TYPED if m.context.traced else 0))
+    result.flags &= ~(SETTING | MODE | (TYPED if m.context.traced else 0))
     if not m.context.records_graph:
         result.flags &= ~GRADIENT
     elif has_weights:

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.context import FUNCTION_BACKWARD
-from gradlint.analysis.data import ARRAY, GRADIENT, OPAQUE, PLACED, TENSOR, TYPED, Data, current
+from gradlint.analysis.data import (
+    ARRAY,
+    GRADIENT,
+    MODE,
+    OPAQUE,
+    PLACED,
+    TENSOR,
+    TYPED,
+    Data,
+    current,
+)
 from gradlint.analysis.interpreter import mutation
 from gradlint.analysis.pytorch import functions, inference
 from gradlint.analysis.tables import dtypes
@@ -44,6 +54,8 @@ def apply(m: Machine, name: str, arguments: Arguments) -> Value:
 
 def settle(data: Data) -> None:
     """Make the flags agree with the dtype and with the graph that is recorded."""
+    if data.kind == TENSOR:
+        data.flags &= ~MODE  # it marks flags and rates, not everything after a dropout
     if data.dtype in dtypes.DISCRETE and data.origin is data:
         data.flags &= ~(TYPED | GRADIENT)
     elif data.requires_grad:

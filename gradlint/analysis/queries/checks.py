@@ -12,8 +12,8 @@ from gradlint.analysis.tables import dtypes, layers, ops
 from gradlint.analysis.tables.words import words
 from gradlint.analysis.values import Value, as_number, is_constant
 
-_DEFAULTS = {"eps": 1e-6, "atol": 1e-5}
-_KEYWORDS = words(
+DEFAULTS = {"eps": 1e-6, "atol": 1e-5}
+KEYWORDS = words(
     """func inputs grad_outputs eps atol rtol raise_exception nondet_tol check_undefined_grad
     check_grad_dtypes check_batched_grad check_batched_forward_grad check_forward_ad
     check_backward_ad fast_mode masked gen_non_contig_grad_outputs check_fwd_over_rev
@@ -32,7 +32,7 @@ def meant_to_run(facts: Facts) -> Iterator[Gradcheck]:
     """Yield the checks, except those that a test expects to raise and those of other libraries."""
     for check in facts.gradchecks:
         call = check.call
-        if not call.context.expects_error and call.arguments.keywords.keys() <= _KEYWORDS:
+        if not call.context.expects_error and call.arguments.keywords.keys() <= KEYWORDS:
             yield check
 
 
@@ -52,9 +52,9 @@ def setting(check: Gradcheck, name: str) -> float | None:
     """Return `eps` or `atol`, or None if it is not known."""
     arguments = check.call.arguments
     # Old code passes them by position.
-    position = 2 + (check.call.op == "gradgradcheck") + list(_DEFAULTS).index(name)
+    position = 2 + (check.call.op == "gradgradcheck") + list(DEFAULTS).index(name)
     given = arguments.get(position, name)
-    return _DEFAULTS[name] if given is None else as_number(given)
+    return DEFAULTS[name] if given is None else as_number(given)
 
 
 def is_tuned_for_float32(check: Gradcheck) -> bool:
