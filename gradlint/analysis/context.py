@@ -12,6 +12,9 @@ MODULE_FORWARD = "a Module's forward"
 FUNCTION_FORWARD = "a Function's forward"
 FUNCTION_BACKWARD = "a Function's backward"
 
+# Why an error is no surprise: a short `try` allows for one, or a test demands it.
+ALLOWED, DEMANDED = "allowed", "demanded"
+
 
 class Context:
     """Shared by everything that runs under it, so it is changed only as a fresh copy."""
@@ -40,7 +43,7 @@ class Context:
         # Under a test of the training mode.
         self.guarded = False
         self.no_grad = False
-        self.expects_error = False
+        self.expects_error = ""
         # Inside the function that a gradcheck calls.
         self.traced = False
 

@@ -73,3 +73,9 @@ def chain(data: Data, through: frozenset[str] = KEEPS_VALUES) -> list[Data]:
 def made_by(data: Data, through: frozenset[str] = KEEPS_VALUES) -> Data:
     """Return the operation that computed a tensor's numbers."""
     return chain(data, through)[-1]
+
+
+def converts_other_types(step: Data) -> bool:
+    """Whether its operand's type is tested, as in `if not torch.is_tensor(x): x = tensor(x)`."""
+    source = step.operand
+    return source is not None and any(user.op == "isinstance" for user in source.users)

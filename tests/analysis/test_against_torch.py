@@ -76,7 +76,7 @@ STATEMENTS = [
     "while not coin: {a} = {a}.half(); break",
     "with torch.no_grad(): {a} = {a} * {b}",
 ]
-COIN = "coin = bool(torch.ones(1).tolist()[0])"
+COIN = "torch.manual_seed(0); np.random.seed(0); coin = bool(torch.ones(1).tolist()[0])"
 
 
 def fill(template, rng, names):

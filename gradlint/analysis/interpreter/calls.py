@@ -15,6 +15,7 @@ from gradlint.analysis.data import (
     MODULE,
     OPAQUE,
     SETTING,
+    TENSOR,
     TYPED,
     Data,
     current,
@@ -139,7 +140,11 @@ def _call_data(m: Machine, callee: Data, arguments: Arguments) -> Value:
         # An inherited method that is out of reach.
         mutation.escape(m, callee.layer, arguments.site)
     held_by_module = callee.op != "attribute" and callee.layer is not None and callee.kind == OPAQUE
-    if callee.kind == MODULE or held_by_module:
+    # What a Module keeps may also be a tokenizer or a scheduler, but those take no tensors.
+    takes_tensor = any(
+        type(v) is Data and (v.kind == TENSOR or v.flags & GRADIENT) for v in arguments.positional
+    )
+    if callee.kind == MODULE or (held_by_module and takes_tensor):
         return modules.output(m, arguments, None)
     return opaque_call(m, arguments, keeps=GRADIENT)
 

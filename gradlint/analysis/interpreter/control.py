@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.context import ALLOWED, DEMANDED
 from gradlint.analysis.data import Data, current
 from gradlint.analysis.interpreter import containers, expressions, joins, statements
 from gradlint.analysis.interpreter.guards import after_jump, in_doubt, mode_flag, truth
@@ -83,7 +84,7 @@ def run_try(m: Machine, node: cst.Try | cst.TryStar) -> bool:
         outer = m.context
         m.context = outer.copy()
         m.context.doubt -= bool(node.handlers)
-        m.context.expects_error = outer.expects_error or _is_probe(node)
+        m.context.expects_error = outer.expects_error or (ALLOWED if _is_probe(node) else "")
         alive = statements.run_block(m, node.body.body)
         m.context = outer
         return alive and _run_else(m, node)
@@ -121,10 +122,10 @@ def run_with(m: Machine, node: cst.With) -> bool:
             m.context.no_grad = switch != "enable_grad"
         elif "raises" in name.lower() or name.endswith("suppress"):
             m.context = m.context.copy()
-            m.context.expects_error = True
+            m.context.expects_error = DEMANDED
         if item.asname is not None:
             statements.assign(m, item.asname.name, UNKNOWN, node)
-    swallows = m.context.expects_error and not outer.expects_error
+    swallows = m.context.expects_error != outer.expects_error
     alive = statements.run_block(m, node.body.body)
     m.context = m.context.copy()
     m.context.no_grad, m.context.expects_error = outer.no_grad, outer.expects_error

@@ -22,7 +22,7 @@ from gradlint.analysis.interpreter import (
     symbols,
     testing,
 )
-from gradlint.analysis.interpreter.machine import Frame, Machine
+from gradlint.analysis.interpreter.machine import Machine
 from gradlint.analysis.project import mentions_default_dtype
 from gradlint.analysis.pytorch import functions, modules
 from gradlint.analysis.scopes import bindings_of, imported
@@ -122,18 +122,11 @@ def _run_function(m: Machine, func: Func, given: list[Value]) -> None:
             context.no_grad = context.no_grad or not m.called_with_grad.get(func.node, True)
             frame = following.run(m, func, bound, context, keeps_changes=False)
             if func.owner and func.owner.is_module and _name(func) == _RETURNS_A_LOSS:
-                _mark_results(m, frame, "backward")
+                following.mark_results(m, frame, "backward")
 
 
 def _name(func: Func) -> str:
     return syntax.function_name(func.node)
-
-
-def _mark_results(m: Machine, frame: Frame, op: str) -> None:
-    for result in frame.returns:
-        value = result.value
-        held = value.arguments.values() if type(value) is Instance else [value]
-        m.derive(op, result.site, *held).context = result.context
 
 
 def _run_class(m: Machine, cls: Class) -> None:
@@ -207,4 +200,4 @@ def _run_forward(m: Machine, cls: Class, instance: Instance) -> None:
         bound = symbols.parameters(m, forward, given, FROM_INPUT)
         frame = following.run(m, forward, bound, context, keeps_changes=False)
         m.covered.add(forward.node)
-        _mark_results(m, frame, "return")
+        following.mark_results(m, frame, "return")

@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.arguments import Arguments
-from gradlint.analysis.context import MODULE_FORWARD, Context
+from gradlint.analysis.context import DEMANDED, MODULE_FORWARD, Context
 from gradlint.analysis.data import MODE, OPAQUE, Data, data_in
 from gradlint.analysis.facts import Return
 from gradlint.analysis.interpreter import calls, expressions, instances, joins, statements
@@ -103,6 +103,14 @@ def result_of(m: Machine, frame: Frame, site: Site) -> Value:
     return result
 
 
+def mark_results(m: Machine, frame: Frame, op: str) -> None:
+    """Add a step that uses what a function returns."""
+    for result in frame.returns:
+        value = result.value
+        held = value.arguments.values() if type(value) is Instance else [value]
+        m.derive(op, result.site, *held).context = result.context
+
+
 def _mode_chooses(returns: list[Return], caller: Context) -> bool:
     return not caller.guarded and any(each.context.guarded for each in returns)
 
@@ -116,7 +124,7 @@ def run(
     if "no_grad" in names or "inference_mode" in names or "enable_grad" in names:
         context.no_grad = "enable_grad" not in names
     if "xfail" in names or "expectedFailure" in names:
-        context.expects_error = True
+        context.expects_error = DEMANDED
     parent: Scope | None = func.scope
     while parent is not None and parent.owner is not None:
         parent = parent.parent  # methods do not see their class's body

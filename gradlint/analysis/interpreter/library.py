@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import INPUT, MODE, NUMBER, SETTING, Data, current, data_in
+from gradlint.analysis.data import INPUT, META, MODE, NUMBER, SETTING, Data, current, data_in
 from gradlint.analysis.interpreter import (
     attributes,
     calls,
@@ -20,6 +20,7 @@ from gradlint.analysis.interpreter import (
 )
 from gradlint.analysis.names import Name, dotted_name
 from gradlint.analysis.pytorch import modules, ops
+from gradlint.analysis.sites import Site
 from gradlint.analysis.values import (
     FALSE,
     NONE,
@@ -185,8 +186,14 @@ def is_tensor(value: Value) -> bool | None:
     return None if type(value) in (Value, Name) else False
 
 
+def note_type_test(m: Machine, value: Value, site: Site) -> None:
+    if type(value) is Data and not operators.is_certain_tensor(value):
+        m.derive("isinstance", site, value, kind=META).inputs = ()
+
+
 def _isinstance(m: Machine, arguments: Arguments) -> Value:
     value, kinds = current(_first(arguments)), current(arguments.get(1) or UNKNOWN)
+    note_type_test(m, value, arguments.site)
     answers = {_is_a(value, kind) for kind in (kinds.items if type(kinds) is Seq else (kinds,))}
     return TRUE if True in answers else FALSE if answers == {False} else UNKNOWN
 

@@ -67,7 +67,7 @@ class Machine:
         self.frame = Frame()
         self.settings = self.trail.store()
         self.settings[DTYPE] = external("torch.float32")
-        # Statements run for the present definition, in calls and in repeated loop bodies.
+        # Statements and operations spent on the present definition, in calls and repeated loops.
         self.steps = 0
         self.repeating = 0
         self.nesting = 0
@@ -95,7 +95,7 @@ class Machine:
 
     @property
     def has_budget(self) -> bool:
-        return self.steps < (4000 if self.deep else 400)
+        return self.steps < (5000 if self.deep else 600)
 
     @property
     def max_depth(self) -> int:
@@ -128,6 +128,7 @@ class Machine:
         data.flags = flags
         data.inputs = tuple(inputs)
         self.facts.operations.append(data)
+        self.steps += len(self.running) > 1
         return data
 
     def derive(self, op: str, site: Site, *values: Value, kind: str = OPAQUE) -> Data:

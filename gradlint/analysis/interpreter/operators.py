@@ -21,7 +21,7 @@ from gradlint.analysis.data import (
 )
 from gradlint.analysis.interpreter import containers, expressions, joins
 from gradlint.analysis.interpreter.guards import MODE_WORDS, in_doubt, truth
-from gradlint.analysis.names import Name
+from gradlint.analysis.names import Name, dotted_name
 from gradlint.analysis.pytorch import functions, ops
 from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import dtypes
@@ -233,6 +233,8 @@ def _same(left: Value, right: Value) -> bool | None:
         left, right = right, left
     if is_none(right):
         return False if all(map(_is_surely_something, alternatives(left))) else None
+    if dotted_name(left) == "torch.__version__" and (as_text(right) or "0")[:1].isalpha():
+        return False  # a test for a library that imitates torch
     if type(left) is Name and type(right) is Name:
         if left is right:
             return True

@@ -21,6 +21,7 @@ from gradlint.analysis.interpreter import (
     operators,
     subscripts,
 )
+from gradlint.analysis.names import dotted_name
 from gradlint.analysis.pytorch import functions, modules, ops
 from gradlint.analysis.scopes import bound_name, imported
 from gradlint.analysis.sites import Site
@@ -28,6 +29,10 @@ from gradlint.analysis.values import CHILDREN, NONE, UNKNOWN, Func, Instance, Re
 
 if TYPE_CHECKING:
     from gradlint.analysis.interpreter.machine import Machine
+
+
+_NEVER_RETURN = ("pytest.skip", "pytest.fail", "pytest.xfail", "sys.exit")
+_LEAVING_NAMES = ("skipTest", *(name.rpartition(".")[2] for name in _NEVER_RETURN))
 
 
 def run_block(m: Machine, body: Sequence[cst.CSTNode]) -> bool:
@@ -136,12 +141,17 @@ def _augment(m: Machine, node: cst.AugAssign, old: Value, site: Site) -> Value:
     return operators.binary(m, op, old, operand, site)
 
 
-def _expression(m: Machine, node: cst.Expr) -> None:
+def _expression(m: Machine, node: cst.Expr) -> bool:
     if type(node.value) is cst.SimpleString:
-        return
+        return True
     value = expressions.evaluate(m, node.value)
     if type(value) is Data and not m.scope.source.ends_cell(node):
         value.dropped = m.site(node.value)
+    callee = node.value.func if type(node.value) is cst.Call else None
+    if type(callee) is not cst.Attribute or callee.attr.value not in _LEAVING_NAMES:
+        return True
+    name = callee.attr.value
+    return name != "skipTest" and dotted_name(expressions.evaluate(m, callee)) not in _NEVER_RETURN
 
 
 def _return(m: Machine, node: cst.Return) -> bool:

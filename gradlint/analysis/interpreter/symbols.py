@@ -50,6 +50,6 @@ def symbol(m: Machine, func: Func, parameter: cst.Param, flags: int) -> Data:
             data.hint = default
     if data.kind == NUMBER or data.hint is not None or annotation in _DISCRETE_TENSORS:
         data.flags &= ~FROM_INPUT
-    if annotation == "int":
+    if annotation == "int" and (data.hint is None or type(data.hint.value) is int):
         data.dtype = "int64"
     return data

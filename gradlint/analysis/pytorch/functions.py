@@ -99,7 +99,9 @@ def _run(m: Machine, method: Func, bound: dict[str, Value], ctx: Instance, role:
     context = m.context.copy()
     context.role, context.owner = role, ctx
     m.covered.add(method.node)
-    return following.run(m, method, bound, context, keeps_changes=True)
+    frame = following.run(m, method, bound, context, keeps_changes=True)
+    following.mark_results(m, frame, "return")
+    return frame
 
 
 def _run_forward(m: Machine, function: CustomFunction, forward: Func, ctx: Instance) -> None:

@@ -77,6 +77,7 @@ def _view(m: Machine, data: Data) -> None:
     operand = from_operand(data)
     reinterprets = data.op == "view" and casts.is_dtype(data.argument(1, "dtype"))
     if operand is None or reinterprets:
+        data.requires_grad = None
         return
     data.resemble(operand)
     if data.op == "getitem":

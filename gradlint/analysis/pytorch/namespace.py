@@ -68,6 +68,7 @@ def _special(m: Machine, name: Name, arguments: Arguments) -> Value | None:
     if name.last == "is_grad_enabled":
         return m.switch(arguments.site)
     if name.last == "is_tensor":
+        library.note_type_test(m, current(first), arguments.site)
         answer = library.is_tensor(first)
         return UNKNOWN if answer is None else Const(answer)
     if name.last in ("device", "Size"):

@@ -59,7 +59,10 @@ def setting(check: Gradcheck, name: str) -> float | None:
 
 def is_tuned_for_float32(check: Gradcheck) -> bool:
     eps, atol = setting(check, "eps"), setting(check, "atol")
-    return eps is None or eps >= 1e-2 or (eps >= 1e-3 and (atol is None or atol >= 1e-3))
+    if eps is None or eps >= 1e-2 or (eps >= 1e-3 and (atol is None or atol >= 1e-3)):
+        return True
+    # A tolerance so wide that it covers the rounding noise.
+    return atol is not None and atol >= 0.1 and eps * atol >= 1e-6
 
 
 def tensors(check: Gradcheck) -> list[Data]:

@@ -50,7 +50,7 @@ def backward_can_run(function: CustomFunction) -> bool:
 
 def computes_something(function: CustomFunction) -> bool:
     """A backward that only passes says that no gradient is wanted."""
-    return any(step.context.role == FUNCTION_BACKWARD for step in function.trace)
+    return any(s.context.role == FUNCTION_BACKWARD and s.op != "return" for s in function.trace)
 
 
 def is_sole_output(function: CustomFunction, data: Data) -> bool:

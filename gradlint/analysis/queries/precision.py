@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import libcst as cst
+
 from gradlint.analysis.data import INPUT, NUMBER, PLACED, TENSOR, TYPED, Data, data_in
 from gradlint.analysis.flow import consumers, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.sites import Evidence
-from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.tables import ops
 from gradlint.analysis.tables.words import words
 
 _PASSING = words("join move getitem detach data Variable requires_grad saved escape write_through")
@@ -19,6 +21,7 @@ _UNARY = _PASSING.union(ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING).
 )
 _MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
 _ACCUMULATES = words("add sub mul div addcmul addcdiv")
+_COMPARISONS = words("eq ne lt le gt ge")
 _NEEDS_EQUAL = ops.EQUAL_DTYPES | words("rnn multi_head_attention transformer")
 # The position of the values that each of these writes.
 _WRITTEN_VALUE = {"setitem": 2, "copy": 1, "fill": 1, "index_put": 2, "masked_scatter": 2}
@@ -41,12 +44,20 @@ def is_default_tensor(data: Data) -> bool:
 
 
 def _keeps_dtype(data: Data, user: Data) -> bool:
+    if user.op == "join" and _is_skipped_loop(data, user):
+        return False
     if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
         return True
     if user.op in _MIXING:
         others = [other for other in user.inputs if other is not data and not is_scalar(other)]
         return all(other.dtype is not None and other.dtype != "float64" for other in others)
     return user.op in _UNARY and user.operand is data
+
+
+def _is_skipped_loop(data: Data, join: Data) -> bool:
+    """Whether a value gets past a loop that replaces it only if the loop does not run."""
+    is_loop = isinstance(join.site.node, cst.For | cst.While)
+    return is_loop and join.cell is None and join.inputs[0] is data
 
 
 def same_dtype(start: Data) -> list[Data]:
@@ -86,8 +97,28 @@ def _follows_input(data: Data) -> bool:
     return bool(data.flags & TYPED and data.flags & INPUT) and is_tensor
 
 
+def _is_typed_by_itself(data: Data, inside: set[Data]) -> bool:
+    """Whether it follows the input's dtype, and not only as an alternative to the factory."""
+
+    def typed(step: Data) -> list[Data]:
+        return [operand for operand in step.inputs if operand.flags & TYPED]
+
+    if data in inside or not data.flags & TYPED:
+        return False
+    steps = reach([data], lambda step: (each for each in typed(step) if each not in inside))
+    return any(step.layer is not None or not typed(step) for step in steps)
+
+
+def is_scratch(start: Data) -> bool:
+    """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
+    carriers = same_dtype(start)
+    inside = set(carriers)
+    ends = [user for data in carriers for user in consumers(data) if user not in inside]
+    return bool(ends) and all(user.op == "call" and user.dropped for user in ends)
+
+
 def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
-    partners = [other for other in user.inputs if other not in inside and other.flags & TYPED]
+    partners = [other for other in user.inputs if _is_typed_by_itself(other, inside)]
     if user.op in _NEEDS_EQUAL and not user.in_place:
         if partners or (user.layer is not None and user.flags & TYPED):
             name = "this layer" if user.layer else user.op
@@ -114,13 +145,11 @@ def _written(step: Data) -> list[Data]:
 
 
 def _is_only_a_mask(step: Data) -> bool:
-    """Whether all that becomes of a buffer is a comparison or an index."""
+    """Whether a buffer, once filled, is compared."""
     if not step.in_place:
         return False
-    carriers = same_dtype(step)
-    inside = set(carriers)
-    ends = [user for data in carriers for user in consumers(data) if user not in inside]
-    return bool(ends) and all(user.dtype in dtypes.DISCRETE for user in ends)
+    uses = (user for data in same_dtype(step) for user in consumers(data))
+    return any(user.op in _COMPARISONS for user in uses)
 
 
 def _stays_put(data: Data, user: Data) -> bool:

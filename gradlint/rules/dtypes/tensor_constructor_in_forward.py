@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis.data import INPUT, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import converts_other_types
 from gradlint.analysis.pytorch.factories import is_uninitialised, keeps_graph
 from gradlint.analysis.queries import precision
 from gradlint.rules.base import Diagnostic, Rule
@@ -31,6 +32,7 @@ class TensorConstructorInForward(Rule):
     ## Silent on
     - Empty sentinels, and `Tensor(t)` of a tensor.
     - Uninitialised tensors and constants that are cast afterwards.
+    - Scratch buffers that only go to a kernel, and input that is converted after a type test.
     - Annotations, `isinstance`, and anything in `__init__`.
 
     ## Fix
@@ -46,7 +48,9 @@ class TensorConstructorInForward(Rule):
             source = made.argument(0)
             if not made.context.in_forward_code or made.shape == (0,):
                 continue
-            if type(source) is Data and source.kind == TENSOR:
+            if (type(source) is Data and source.kind == TENSOR) or converts_other_types(made):
+                continue
+            if is_uninitialised(made) and precision.is_scratch(made):
                 continue
             # A cast cannot bring back the digits of data that has been through float32.
             holds_data = made.flags & INPUT or keeps_graph(made)

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.data import META, Data, data_in
+from gradlint.analysis.data import META, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import consumers
 from gradlint.analysis.sites import Evidence
@@ -41,9 +41,8 @@ class SavedOnlyForShape(Rule):
         for function in facts.functions:
             if len(function.saves) != 1 or function.ctx is None or function.ctx.escaped:
                 continue
-            returned = {data for result in function.gradients for data in data_in(result.value)}
             for tensor in function.restored:
-                if not tensor.users or consumers(tensor) or tensor in returned:
+                if not tensor.users or consumers(tensor):
                     continue
                 if all(map(_only_looks, tensor.users)):
                     yield self.finding(

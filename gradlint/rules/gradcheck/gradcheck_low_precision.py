@@ -32,7 +32,7 @@ class GradcheckLowPrecision(Rule):
     - Inputs that do not require grad, or whose dtype is not known.
     - float64 by a cast, from NumPy, through a wrapper or by the default dtype.
     - float32 and complex64 checks that are tuned for it: `eps` at least 1e-2, `eps` and `atol`
-      both at least 1e-3, or `eps` not known.
+      both at least 1e-3, `eps` not known, or an `atol` of 0.1 or more that covers the noise.
 
     ## Fix
     Makes the inputs float64 where they are built, so that they stay leaves, together with the
@@ -54,7 +54,7 @@ class GradcheckLowPrecision(Rule):
             yield self.finding(
                 check.inputs_site,
                 f"{check.call.op} input is {inputs[0].dtype}; {needs} needs {wide}",
-                remedy=f"build the inputs with dtype=torch.{wide}, and cast the module too",
+                remedy=f"build the inputs with dtype=torch.{wide}",
                 evidence=map(checks.dtype_evidence, inputs),
                 fix=doubling.to_double(facts, check),
             )

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from gradlint.analysis.context import DEMANDED
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.queries import (
     checks,
@@ -34,8 +35,10 @@ class GradcheckResultIgnored(Rule):
     name = "gradcheck-result-ignored"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        for check in checks.meant_to_pass(facts):
+        for check in facts.gradchecks:
             call = check.call
+            if call.context.expects_error == DEMANDED:
+                continue
             # A wrapper may act on the result before it hands it back.
             if checks.raises(check) or call.dropped is None or call.users:
                 continue

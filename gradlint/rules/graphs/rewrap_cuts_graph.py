@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis.data import ARRAY, Data, data_in
 from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import converts_other_types
 from gradlint.analysis.pytorch.factories import keeps_graph
 from gradlint.analysis.queries import gradients
 from gradlint.analysis.sites import Evidence
@@ -65,6 +66,6 @@ def _lost_gradient(made: Data) -> Data | None:
     for data in data_in(source):
         if data.kind == ARRAY and (carrier := gradients.through_numpy(data)):
             return carrier
-    if type(source) is Data and keeps_graph(made):
+    if type(source) is Data and (keeps_graph(made) or converts_other_types(made)):
         return None
     return gradients.carrier_in(data_in(source))

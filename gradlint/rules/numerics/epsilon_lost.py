@@ -9,7 +9,7 @@ from gradlint.analysis.flow import reach
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
 from gradlint.analysis.tables.words import words
-from gradlint.analysis.values import Const, as_number
+from gradlint.analysis.values import Const, Value, as_number
 from gradlint.rules.base import Diagnostic, Rule
 
 _GUARDED_BY_TINY = ops.CLAMPS | {"add", "maximum"}
@@ -46,7 +46,7 @@ class EpsilonLost(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for step in facts.ops(_GUARDED):
             for value in step.arguments.values():
-                guard = usual_value(value)
+                guard = None if _is_between_settings(value) else usual_value(value)
                 loss = _lost(guard, step) if guard and type(guard.value) is float else None
                 if guard is None or loss is None or not _may_be_float32(step):
                     continue
@@ -58,6 +58,13 @@ class EpsilonLost(Rule):
                     remedy="use a margin that the dtype can hold, such as torch.finfo(x.dtype).eps",
                     evidence=(Evidence(p.site, "the margin") for p in guard.parts[1:] if p.site),
                 )
+
+
+def _is_between_settings(value: Value) -> bool:
+    """`high - low` is no guard, whatever their defaults are."""
+    if type(value) is not Data or value.op not in ("add", "sub"):
+        return False
+    return not any(type(operand) is Const for operand in value.arguments.values())
 
 
 def _single(number: float) -> float:
