@@ -158,11 +158,21 @@ def _promote(m: Machine, data: Data, operands: Sequence[Value]) -> None:
         data.dtype = "float64" if wide and real else None
     else:
         data.dtype = promotion.result_dtype(operands, m.default_dtype)
+    if _only_items_follow_the_input(nodes):
+        data.flags &= ~TYPED
     if data.op == "div" and data.dtype in dtypes.DISCRETE:
         data.dtype = None if data.arguments.keyword("rounding_mode") else m.default_dtype
     if data.dtype is not None:
         same = (n.origin for n in nodes if n.dtype == data.dtype and n.kind != NUMBER)
         data.origin = next(same, None) or data
+
+
+def _only_items_follow_the_input(operands: list[Data]) -> bool:
+    """In `grid.float() / lengths[i]`, the item is a number or 0-dim, and the grid decides."""
+    if not any(operand.dtype in dtypes.FLOATS and operand.kind == TENSOR for operand in operands):
+        return False
+    typed = [operand for operand in operands if operand.flags & TYPED]
+    return all(operand.op == "getitem" and operand.kind == OPAQUE for operand in typed)
 
 
 def _arithmetic(m: Machine, data: Data) -> None:

@@ -50,6 +50,7 @@ from gradlint.analysis.values import (
     Value,
     as_text,
     is_constant,
+    is_none,
 )
 
 if TYPE_CHECKING:
@@ -160,8 +161,12 @@ def register(m: Machine, module: Instance, name: str, value: Value, site: Site) 
     for option in alternatives(value):
         if type(option) is Instance:
             option.holders.append(module)
-    if type(now) is Data and now.op == "Parameter":
-        return _as_state(m, module, "parameter", now, site)
+    made = {option.op for option in alternatives(now) if type(option) is Data}
+    if made and made <= {"Parameter", "Buffer"}:
+        state = _as_state(m, module, made.pop().lower(), now, site)
+        return (
+            joins.choice(m, [state, NONE], site) if any(map(is_none, alternatives(now))) else state
+        )
     if type(now) is Data and now.kind == OPAQUE and not now.options:
         if name == "device":
             casts.note_device(now)

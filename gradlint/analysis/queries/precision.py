@@ -22,7 +22,8 @@ _UNARY = _PASSING.union(ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING).
 _MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
 _ACCUMULATES = words("add sub mul div addcmul addcdiv")
 _COMPARISONS = words("eq ne lt le gt ge")
-_NEEDS_EQUAL = ops.EQUAL_DTYPES | words("rnn multi_head_attention transformer")
+_TAKES_STATE = words("rnn multi_head_attention transformer bilinear binary_cross_entropy")
+_NEEDS_EQUAL = ops.EQUAL_DTYPES | _TAKES_STATE
 # The position of the values that each of these writes.
 _WRITTEN_VALUE = {"setitem": 2, "copy": 1, "fill": 1, "index_put": 2, "masked_scatter": 2}
 
@@ -109,6 +110,16 @@ def _is_typed_by_itself(data: Data, inside: set[Data]) -> bool:
     return any(step.layer is not None or not typed(step) for step in steps)
 
 
+def is_harmless_constant(start: Data) -> bool:
+    """Whether it is moved to a device, and then only meets arithmetic that promotes it."""
+    carriers = same_dtype(start)
+    inside = set(carriers)
+    ends = [user for data in carriers for user in consumers(data) if user not in inside]
+    promotes = all(user.op in _MIXING or user.op in _COMPARISONS for user in ends)
+    is_moved = any(data.op == "move" for data in carriers)
+    return is_moved and promotes and bool(ends) and dtype_clash(start) is None
+
+
 def is_scratch(start: Data) -> bool:
     """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
     carriers = same_dtype(start)
@@ -120,6 +131,12 @@ def is_scratch(start: Data) -> bool:
 def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
     partners = [other for other in user.inputs if _is_typed_by_itself(other, inside)]
     if user.op in _NEEDS_EQUAL and not user.in_place:
+        # A mask is no operand, and a call may be meant for another of the layers in a list.
+        is_mask = any(
+            data is value for key, value in user.arguments.keywords.items() if "mask" in key
+        )
+        if is_mask or (user.layer and user.op not in _TAKES_STATE and user.operand is not data):
+            return None
         if partners or (user.layer is not None and user.flags & TYPED):
             name = "this layer" if user.layer else user.op
             return Clash(user, next(iter(partners), None), f"{name} needs equal dtypes")

@@ -4,7 +4,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import Data
+from gradlint.analysis.data import Data, alternatives
 from gradlint.analysis.facts import Assignment, Facts
 from gradlint.analysis.queries import (
     checks,
@@ -55,11 +55,7 @@ class TensorNotRegistered(Rule):
             value, owner = assignment.value, assignment.owner
             if type(value) is not Data or value.origin is None or assignment.context.role:
                 continue
-            if not precision.is_default_tensor(value.origin) or value.op in (
-                "Parameter",
-                "parameter",
-                "buffer",
-            ):
+            if not precision.is_default_tensor(value.origin) or _may_be_registered(value):
                 continue
             if type(owner.cls) is not Class or owner.cls.manages_its_state:
                 continue
@@ -72,6 +68,11 @@ class TensorNotRegistered(Rule):
                     evidence=[checks.dtype_evidence(value), clash.evidence],
                     fix=None if value.requires_grad else _register(facts, assignment),
                 )
+
+
+def _may_be_registered(value: Data) -> bool:
+    options = (option for option in alternatives(value) if type(option) is Data)
+    return any(option.op in ("Parameter", "Buffer", "parameter", "buffer") for option in options)
 
 
 def _follows_module_init(facts: Facts, statement: cst.CSTNode) -> bool:

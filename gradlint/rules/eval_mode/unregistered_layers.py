@@ -31,7 +31,7 @@ class UnregisteredLayers(Rule):
 
     ## Silent on
     - Layers that are also given to a container or `add_module`, or held as attributes.
-    - Modules that the caller hands in.
+    - Modules that the caller hands in, and those whose `parameters()` are asked for directly.
     - A literal list of one module, the usual way to hide it on purpose.
     - Classes that override `parameters`, `to` or `_apply`.
 
@@ -46,7 +46,7 @@ class UnregisteredLayers(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for assignment, layers in facts.plain_containers:
             cls, node = assignment.owner.cls, assignment.site.node
-            lost = [layer for layer in layers if not layer.holders and not layer.escaped]
+            lost = [layer for layer in layers if _is_lost(layer)]
             if not lost or (type(cls) is Class and cls.manages_its_state):
                 continue
             value = node.value if isinstance(node, cst.Assign | cst.AnnAssign) else None
@@ -59,6 +59,11 @@ class UnregisteredLayers(Rule):
                 evidence=[Evidence(lost[0].site, "held nowhere else")],
                 fix=_wrap(facts, assignment, value) if value else None,
             )
+
+
+def _is_lost(layer: Instance) -> bool:
+    # Code that asks for a layer's parameters gives it an optimizer of its own.
+    return not layer.holders and not layer.escaped and "parameters" not in layer.methods
 
 
 def _wrap(facts: Facts, assignment: Assignment, value: cst.BaseExpression) -> Fix | None:
