@@ -15,6 +15,7 @@ DIFFERENTIATING = words("backward grad")
 _CUTTING = (
     words("detach data numpy item tolist python.float python.int") | ops.BOOLEAN | ops.INDEXING
 )
+_SUMMING = words("add join stack cat backward grad")
 # They keep a sum of terms a sum of terms.
 _ADDITIVE = words("add sub neg sum mean join stack cat getitem move float double") | ops.MOVES
 
@@ -32,20 +33,29 @@ def can_be_wanted(step: Data) -> bool:
 
 def wanted_at(data: Data) -> Data | None:
     """Return the step that needs a gradient through a value: `backward`, or forward's return."""
-    for step in reach([data], _differentiable_uses):
+    for step in reach([data], lambda each: _differentiable_uses(each, bool(data.context.role))):
         if step is not data and (step.op in DIFFERENTIATING or step.op == "return"):
             return step
     return None
 
 
-def _differentiable_uses(data: Data) -> Iterator[Data]:
+def _differentiable_uses(data: Data, in_forward: bool) -> Iterator[Data]:
     for user in consumers(data):
         if user.op in DIFFERENTIATING and data not in _leading(user):
             continue
         if user.op in ops.ELEMENTWISE_LOSSES and user.operand is not data:
             continue  # a target or a weight needs no gradient
-        if passes_gradient(user):
+        if passes_gradient(user) and (in_forward or not _takes_as_data(user, data)):
             yield user
+
+
+def _takes_as_data(step: Data, data: Data) -> bool:
+    """In a training loop, a constant is fed to a model or weighs its output on purpose."""
+    if step.op in _SUMMING:
+        return False
+    has_weights = step.op == "module" or (step.layer is not None and step.flags & GRADIENT)
+    others = (other for other in step.inputs if other is not data)
+    return bool(has_weights) or any(other.flags & GRADIENT for other in others)
 
 
 def _leading(step: Data) -> list[Data]:

@@ -34,7 +34,7 @@ def _source(step: Data, through: frozenset[str]) -> tuple[Data, Data] | None:
 
 def random_input(step: Data) -> tuple[Data, int] | None:
     """Return the random factory whose numbers meet this kink, and how many they are."""
-    found = _source(step, KEEPS_VALUES | _MIXING)
+    found = _source(step, KEEPS_VALUES | ops.CONSTRUCTORS | _MIXING)
     if found is None or found[1].op not in _RANDOM_SOURCES or found[0].shape is None:
         return None
     if found[1].in_place and found[1].arguments.values()[1:]:

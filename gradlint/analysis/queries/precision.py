@@ -16,9 +16,9 @@ from gradlint.analysis.tables import ops
 from gradlint.analysis.tables.words import words
 
 _PASSING = words("join move getitem detach data Variable requires_grad saved escape write_through")
-_UNARY = _PASSING.union(ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING).union(
-    ops.FLOATING, ops.ACCUMULATING, ops.SPLITS
-)
+_UNARY = _PASSING.union(
+    ops.RANDOM_FILLS, ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING
+).union(ops.FLOATING, ops.ACCUMULATING, ops.SPLITS)
 _MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
 _ACCUMULATES = words("add sub mul div addcmul addcdiv")
 _COMPARISONS = words("eq ne lt le gt ge")
@@ -137,7 +137,7 @@ def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
         )
         if is_mask or (user.layer and user.op not in _TAKES_STATE and user.operand is not data):
             return None
-        if partners or (user.layer is not None and user.flags & TYPED):
+        if partners or (user.layer is not None and user.op not in ops.ELEMENTWISE_LOSSES):
             name = "this layer" if user.layer else user.op
             return Clash(user, next(iter(partners), None), f"{name} needs equal dtypes")
         return None

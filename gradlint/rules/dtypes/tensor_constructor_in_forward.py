@@ -32,7 +32,7 @@ class TensorConstructorInForward(Rule):
     ## Silent on
     - Empty sentinels, and `Tensor(t)` of a tensor.
     - Uninitialised tensors and constants that are cast afterwards.
-    - Constants that are moved to a device, and then only take part in arithmetic.
+    - Constants and noise that are moved to a device, and then only take part in arithmetic.
     - Scratch buffers that only go to a kernel, and input that is converted after a type test.
     - Annotations, `isinstance`, and anything in `__init__`.
 
@@ -57,11 +57,7 @@ class TensorConstructorInForward(Rule):
             holds_data = made.flags & INPUT or keeps_graph(made)
             if precision.is_cast_later(made) and not (holds_data and precision.is_widened(made)):
                 continue
-            if (
-                not holds_data
-                and not is_uninitialised(made)
-                and precision.is_harmless_constant(made)
-            ):
+            if not holds_data and precision.is_harmless_constant(made):
                 continue
             yield self.finding(
                 made.site,

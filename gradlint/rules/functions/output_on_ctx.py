@@ -1,8 +1,11 @@
 from collections.abc import Iterator
 
+import libcst as cst
+
+from gradlint.analysis import syntax
 from gradlint.analysis.context import FUNCTION_FORWARD
 from gradlint.analysis.data import META, NUMBER, TENSOR, data_in
-from gradlint.analysis.facts import Facts
+from gradlint.analysis.facts import CustomFunction, Facts
 from gradlint.analysis.flow import first_version
 from gradlint.analysis.queries import custom_functions
 from gradlint.analysis.sites import Evidence
@@ -34,6 +37,7 @@ class OutputOnCtx(Rule):
 
     ## Silent on
     - Shapes, flags and tensors that are not returned.
+    - An attribute that backward deletes, resets or pops from.
     - Non-differentiable outputs, and inputs that are handed back as they are.
     """
 
@@ -55,6 +59,8 @@ class OutputOnCtx(Rule):
                     # An opaque result may be a tuple, a number or a handle.
                     if data.kind != TENSOR and not custom_functions.is_sole_output(function, data):
                         continue
+                    if _is_released(function, assignment.name):
+                        continue
                     if custom_functions.is_marked(data, function.non_differentiable):
                         continue
                     yield self.finding(
@@ -63,3 +69,12 @@ class OutputOnCtx(Rule):
                         remedy="keep it with ctx.save_for_backward",
                         evidence=(Evidence(r.site, "returned") for r in function.outputs[-1:]),
                     )
+
+
+def _is_released(function: CustomFunction, name: str) -> bool:
+    """Whether backward breaks the cycle itself."""
+    if any(a.name == name and a.context.role != FUNCTION_FORWARD for a in function.assignments):
+        return True
+    nodes = syntax.walk(function.backward.node) if function.backward else ()
+    callees = (syntax.dotted(node.func) for node in nodes if type(node) is cst.Call)
+    return any(callee.endswith((f".{name}.pop", f".{name}.clear")) for callee in callees)

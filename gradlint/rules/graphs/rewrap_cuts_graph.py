@@ -33,6 +33,7 @@ class RewrapCutsGraph(Rule):
     ## Silent on
     - `as_tensor(t)` and `Tensor(t)`, which keep the graph.
     - Shapes, labels, metrics, and the targets and weights of a loss.
+    - Outside forward code, a tensor that is fed to a model as data, as from a replay buffer.
     - An explicit `detach()` that makes a fresh leaf.
     - Code under `no_grad` or in a Function's forward.
     """

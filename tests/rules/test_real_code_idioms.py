@@ -1,0 +1,163 @@
+"""Correct code, in the shapes that real projects give it, beside the nearest faulty twin."""
+
+import textwrap
+
+import pytest
+
+HEADER = """\
+import numpy as np, pytest, torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import Function, gradcheck
+"""
+
+
+def module(init, forward, arguments="x"):
+    init, forward = (textwrap.indent(text, " " * 8) for text in (init or "pass", forward))
+    return (
+        "class Net(nn.Module):\n    def __init__(self, setting, rate=0.1):\n"
+        f"        super().__init__()\n{init}\n    def forward(self, {arguments}):\n{forward}\n"
+    )
+
+
+# Each has a code, a program with a gap, what fills it correctly, and what makes it faulty.
+IDIOMS = {
+    "a tolerance that covers the noise": (
+        "GRD101",
+        "gradcheck(f, torch.randn(3, requires_grad=True), atol=GAP)",
+        "1",
+        "1e-2",
+    ),
+    "a dtype that is skipped": (
+        "GRD101",
+        "@pytest.mark.parametrize('d', [torch.half, torch.double])\ndef test(d):\n"
+        "    if d == torch.half:\n        GAP('no')\n"
+        "    gradcheck(f, torch.randn(3, dtype=d, requires_grad=True))",
+        "pytest.skip",
+        "print",
+    ),
+    "an output that backward lets go of": (
+        "GRD204",
+        "class Fn(Function):\n    @staticmethod\n    def forward(ctx, x):\n"
+        "        y = x.exp()\n        ctx.kept = [y]\n        return y\n"
+        "    @staticmethod\n    def backward(ctx, g):\n        return g * ctx.keptGAP",
+        ".pop()",
+        "[0]",
+    ),
+    "a kernel's scratch buffer": (
+        "GRD301",
+        module("", "b = torch.cuda.FloatTensor(x.size(0)).fill_(9)\nkernel(x, b)\nreturn GAP"),
+        "x",
+        "b",
+    ),
+    "a constant that is promoted": (
+        "GRD301",
+        module("", "return x GAP torch.FloatTensor([1e-8]).to(x.device)"),
+        "+",
+        "@",
+    ),
+    "a default mask": (
+        "GRD302",
+        module(
+            "",
+            "if m is None:\n    m = torch.ones(2, 2)\nreturn torch.cat([m, m]) @ GAP",
+            "x, m=None",
+        ),
+        "m",
+        "x",
+    ),
+    "a mask that is summed up": (
+        "GRD302",
+        module("", "m = torch.ones(2, 2)\nm += x[:, None]\nreturn GAP"),
+        "m > 0",
+        "m",
+    ),
+    "a start value that a loop replaces": (
+        "GRD302",
+        module(
+            "self.out = nn.Linear(2, 2)",
+            "h = torch.zeros(2)\nfor block in self.blocks:\n    GAP = block(h)\nreturn self.out(h)",
+        ),
+        "h",
+        "x",
+    ),
+    "weights from lengths": (
+        "GRD302",
+        module(
+            "",
+            "w = torch.zeros(2, 2)\nfor n in x:\n    w[0] = x.new(2).float() / GAP\nreturn w",
+        ),
+        "n",
+        "n.exp()",
+    ),
+    "an optional parameter": (
+        "GRD304",
+        module("self.w = GAP(torch.ones(2)) if setting else None", "return x @ self.w"),
+        "nn.Parameter",
+        "",
+    ),
+    "a wrong annotation": (
+        "GRD305",
+        "def make(start: int = GAP):\n    return torch.tensor(start, requires_grad=True)",
+        "0.5",
+        "1",
+    ),
+    "attention beside a dropout layer": (
+        "GRD403",
+        module(
+            "self.rate, self.fused, self.drop = rate, setting, nn.Dropout(rate)",
+            "if GAP:\n    y = F.scaled_dot_product_attention(x, x, x, dropout_p=self.rate)\n"
+            "else:\n    y = self.drop(x)\nreturn y",
+        ),
+        "self.training",
+        "self.fused",
+    ),
+    "layers with optimizers of their own": (
+        "GRD405",
+        module(
+            "self.heads = [nn.Linear(2, 2) for _ in range(setting)]\n"
+            "self.rest = [GAP for head in self.heads]",
+            "return x",
+        ),
+        "torch.optim.SGD(head.parameters())",
+        "0",
+    ),
+    "a replay buffer": (
+        "GRD501",
+        "actor, critic = nn.Linear(2, 2), nn.Linear(2, 1)\n"
+        "action = actor(state).data.numpy()\n"
+        "(GAP(torch.FloatTensor(action))).sum().backward()",
+        "critic",
+        "critic(state) + ",
+    ),
+    "advantages as weights": (
+        "GRD501",
+        "net = nn.Linear(2, 1)\nvalues = torch.tensor([net(s) for s in states])\n"
+        "(net(states) GAP values).sum().backward()",
+        "*",
+        "+",
+    ),
+    "a conversion after a type test": (
+        "GRD501",
+        module(
+            "self.fc = nn.Linear(2, 2)",
+            "y = self.fc(x)[0]\nif GAP:\n    y = torch.tensor(y)\nreturn y",
+        ),
+        "not torch.is_tensor(y)",
+        "len(y)",
+    ),
+    "a range between two settings": (
+        "GRD602",
+        "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",
+        "high",
+        "1",
+    ),
+}
+
+
+@pytest.mark.parametrize("idiom", IDIOMS)
+def test_idiom(workspace, idiom):
+    code, program, correct, faulty = IDIOMS[idiom]
+    workspace.write("correct.py", HEADER + program.replace("GAP", correct))
+    workspace.write("faulty.py", HEADER + program.replace("GAP", faulty))
+    assert [(each["path"], each["code"]) for each in workspace.json()] == [("faulty.py", code)]
