@@ -146,6 +146,30 @@ IDIOMS = {
         "not torch.is_tensor(y)",
         "len(y)",
     ),
+    "a mask of ones in place of values": (
+        "GRD302",
+        module("", "v, i = x.topk(2)\nreturn x * torch.zeros(3, 3).scatter_(1, i, vGAP)"),
+        ".fill_(1)",
+        "",
+    ),
+    "a window that is cast at the end": (
+        "GRD301",
+        module("", "w = torch.Tensor([[1.0, 2.0]])\nreturn F.conv2d(x, w.t().mm(w)GAP)"),
+        ".type_as(x)",
+        "",
+    ),
+    "a parameter that is moved twice": (
+        "GRD503",
+        module("self.w = nn.Parameter(torch.ones(2)GAP).to(setting)", "return x @ self.w"),
+        ".to(setting)",
+        "",
+    ),
+    "the probability of a sampled action": (
+        "GRD605",
+        "def loss(logits, action):\n    return logits.softmax(1)GAP.log()",
+        ".gather(1, action)",
+        "",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",
@@ -161,3 +185,21 @@ def test_idiom(workspace, idiom):
     workspace.write("correct.py", HEADER + program.replace("GAP", correct))
     workspace.write("faulty.py", HEADER + program.replace("GAP", faulty))
     assert [(each["path"], each["code"]) for each in workspace.json()] == [("faulty.py", code)]
+
+
+def test_comments_of_a_removed_constructor_are_kept(workspace):
+    path = workspace.write(
+        "old.py",
+        HEADER + "class Fn(Function):\n    def __init__(self, k):  # one\n        # two\n"
+        "        self.k = k  # three\n\n    def forward(self, x):\n        return x * self.k\n\n"
+        "    def backward(self, g):\n        return g * self.k\ny = Fn(2)(x)\n",
+    )
+    assert workspace.run("--fix").status == 0
+    assert path.read_text().removeprefix(HEADER).splitlines()[1:7] == [
+        "    @staticmethod",
+        "    def forward(ctx, x, k):",
+        "        # one",
+        "        # two",
+        "        # three",
+        "        ctx.k = k",
+    ]

@@ -172,7 +172,12 @@ def _only_items_follow_the_input(operands: list[Data]) -> bool:
     if not any(operand.dtype in dtypes.FLOATS and operand.kind == TENSOR for operand in operands):
         return False
     typed = [operand for operand in operands if operand.flags & TYPED]
-    return all(operand.op == "getitem" and operand.kind == OPAQUE for operand in typed)
+    return all(map(_is_a_count, typed))
+
+
+def _is_a_count(data: Data) -> bool:
+    bounds_a_range = any(user.op == "arange" for user in data.users)
+    return bounds_a_range or (data.op == "getitem" and data.kind == OPAQUE)
 
 
 def _arithmetic(m: Machine, data: Data) -> None:

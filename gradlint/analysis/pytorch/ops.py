@@ -9,6 +9,7 @@ from gradlint.analysis.context import FUNCTION_BACKWARD
 from gradlint.analysis.data import (
     ARRAY,
     GRADIENT,
+    INPUT,
     MODE,
     OPAQUE,
     PLACED,
@@ -72,6 +73,8 @@ def _in_place(m: Machine, data: Data, target: Data, mark: inference.Rule | None)
         inferred = inference.requires_grad(data, data.arguments.values())
         data.requires_grad = target.requires_grad or inferred
         data.flags |= target.flags & GRADIENT
+    if data.op in ("fill", "zero") and len(data.inputs) == 1:
+        data.flags &= ~INPUT
     data.resemble(target)
     if data.op in _RESHAPING:
         data.rank = data.shape = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradlint.analysis.data import ARRAY, GRADIENT, NUMBER, Data, data_in
-from gradlint.analysis.flow import KEEPS_VALUES, chain, consumers, reach
+from gradlint.analysis.flow import KEEPS_VALUES, chain, consumers, lineage, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.words import words
@@ -154,11 +154,27 @@ def _is_leaf(data: Data) -> bool:
 def _may_be_a_no_op(step: Data, operand: Data) -> bool:
     if step.op in ("cpu", "contiguous"):
         return True
+    if step.op in ops.MOVES:
+        return _is_already_placed(operand)
     if step.op not in ops.CASTS and step.op != "move":
         return False
     target = target_of("to" if step.op == "move" else step.op, step.arguments, skip=1)
     same_dtype = target.dtype is None or step.dtype == (operand.dtype or "float32")
+    if _is_already_placed(operand):
+        return same_dtype or step.dtype is None
     return same_dtype and (step.op == "type" or _is_cpu(target.device))
+
+
+def _is_already_placed(data: Data) -> bool:
+    """Whether a tensor may be on the target device before it is moved there."""
+    for step in lineage(data):
+        is_source = not step.inputs and step.kind not in (NUMBER, ARRAY)
+        is_unknown = step.op in ("call", "module") or (is_source and step.op not in ops.MAKERS)
+        if is_unknown and step.kind != NUMBER and step.hint is None:
+            return True
+        if step.op in ("move", "to") or step.op in ops.MOVES or "device" in step.arguments.keywords:
+            return True
+    return False
 
 
 def _is_cpu(device: Value | None) -> bool:

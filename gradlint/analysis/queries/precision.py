@@ -49,7 +49,7 @@ def _keeps_dtype(data: Data, user: Data) -> bool:
         return False
     if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
         return True
-    if user.op in _MIXING:
+    if user.op in _MIXING or (user.op in ops.EQUAL_DTYPES and user.layer is None):
         others = [other for other in user.inputs if other is not data and not is_scalar(other)]
         return all(other.dtype is not None and other.dtype != "float64" for other in others)
     return user.op in _UNARY and user.operand is data

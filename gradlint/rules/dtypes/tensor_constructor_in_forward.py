@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.data import INPUT, TENSOR, TYPED, Data
+from gradlint.analysis.data import INPUT, OPAQUE, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import converts_other_types
+from gradlint.analysis.flow import converts_other_types, made_by
 from gradlint.analysis.pytorch.factories import is_uninitialised, keeps_graph
 from gradlint.analysis.queries import precision
+from gradlint.analysis.values import Value, as_int
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Fix
@@ -47,9 +48,9 @@ class TensorConstructorInForward(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for made in facts.ops(("Tensor", "FloatTensor")):
             source = made.argument(0)
-            if not made.context.in_forward_code or made.shape == (0,):
+            if not made.context.in_forward_code or _is_empty(made):
                 continue
-            if (type(source) is Data and source.kind == TENSOR) or converts_other_types(made):
+            if _is_a_tensor(source) or converts_other_types(made):
                 continue
             if is_uninitialised(made) and precision.is_scratch(made):
                 continue
@@ -65,6 +66,19 @@ class TensorConstructorInForward(Rule):
                 remedy="build it from an input, with x.new_tensor(...) or x.new_empty(...)",
                 fix=_build_from_input(facts, made),
             )
+
+
+def _is_empty(made: Data) -> bool:
+    has_zero_size = any(as_int(size) == 0 for size in made.arguments.positional)
+    return made.shape == (0,) or has_zero_size
+
+
+def _is_a_tensor(source: Value | None) -> bool:
+    """What forward is given, or an entry of it, is taken to be one."""
+    if type(source) is not Data:
+        return False
+    is_given = made_by(source, frozenset(("getitem", "attribute"))).op == "argument"
+    return source.kind == TENSOR or (source.kind == OPAQUE and is_given)
 
 
 def _build_from_input(facts: Facts, made: Data) -> Fix | None:

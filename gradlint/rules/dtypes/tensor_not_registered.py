@@ -4,8 +4,9 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import Data, alternatives
+from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Assignment, Facts
+from gradlint.analysis.flow import lineage
 from gradlint.analysis.queries import (
     checks,
     precision,
@@ -71,8 +72,8 @@ class TensorNotRegistered(Rule):
 
 
 def _may_be_registered(value: Data) -> bool:
-    options = (option for option in alternatives(value) if type(option) is Data)
-    return any(option.op in ("Parameter", "Buffer", "parameter", "buffer") for option in options)
+    """A value that is computed from a parameter is GRD503's concern."""
+    return any(step.op in ("Parameter", "Buffer", "parameter", "buffer") for step in lineage(value))
 
 
 def _follows_module_init(facts: Facts, statement: cst.CSTNode) -> bool:

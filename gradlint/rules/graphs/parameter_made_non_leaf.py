@@ -36,7 +36,7 @@ class ParameterMadeNonLeaf(Rule):
 
     ## Silent on
     - A cast inside the parentheses, and `requires_grad=False`.
-    - Known no-ops, such as `.float()` and `.to("cpu")`.
+    - No-ops, such as `.float()`, `.to("cpu")`, or a move of data that may be on the device already.
     - A value derived from a parameter that is registered as well.
 
     ## Fix

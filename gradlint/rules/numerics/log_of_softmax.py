@@ -33,6 +33,7 @@ class LogOfSoftmax(Rule):
 
     ## Silent on
     - An epsilon or a clamp between the two.
+    - The log of chosen entries, such as that of a sampled action.
     - Code under `no_grad`.
 
     ## Fix
@@ -45,9 +46,7 @@ class LogOfSoftmax(Rule):
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for log in facts.ops(["log"]):
-            softmax = (
-                made_by(log.operand, ops.VIEWS | {"getitem", "gather"}) if log.operand else None
-            )
+            softmax = made_by(log.operand, ops.VIEWS) if log.operand else None
             if softmax is None or softmax.op != "softmax" or softmax.kind != TENSOR:
                 continue
             if log.context.no_grad or softmax.context.no_grad:

@@ -38,7 +38,7 @@ def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
             edits += _make_static(source, method)
     if init is not None:
         edits.append(_remove(source, init))
-        edits += _move_state(source, function, function.forward, state, extra)
+        edits += _move_state(source, function, function.forward, init, state)
     return editing.whole("Use static methods and `apply`", edits, safe=True)
 
 
@@ -61,8 +61,8 @@ def _state(source: Source, init: cst.FunctionDef) -> list[cst.Assign] | None:
     starred = isinstance(parameters.star_arg, cst.Param) or parameters.star_kwarg
     if starred or parameters.kwonly_params or parameters.posonly_params or not parameters.params:
         return None
-    if init.decorators or "#" in source.code(init):
-        return None  # comments would be lost
+    if init.decorators:
+        return None
     kept = []
     for statement in syntax.statements(init.body.body):
         if type(statement) is cst.Assign and "\n" not in source.code(statement):
@@ -106,10 +106,10 @@ def _move_state(
     source: Source,
     function: CustomFunction,
     forward: Func,
+    init: cst.FunctionDef,
     state: list[cst.Assign],
-    extra: list[cst.Param],
 ) -> Iterator[Edit | None]:
-    node = forward.node
+    node, extra = forward.node, init.params.params[1:]
     assert isinstance(node, cst.FunctionDef)
     first = node.params.params[0].name.value if node.params.params else ""
     ctx = "ctx" if first == "self" else first
@@ -119,12 +119,27 @@ def _move_state(
     if not ctx or taken & moved or (extra and not _takes_fixed_inputs(node.params)):
         yield None
         return
-    if state:
-        yield editing.insert_at_top(source, node, [_with_ctx(source, line, ctx) for line in state])
+    lines = [*_comments(init), *(_with_ctx(source, line, ctx) for line in state)]
+    if lines:
+        yield editing.insert_at_top(source, node, lines)
     if extra:
         added = "".join(f", {source.code(parameter)}" for parameter in extra)
         yield editing.insert(source.span(node.params.params[-1])[1], added)
         yield from pad_gradients(source, function, len(function.inputs), len(extra))
+
+
+def _comments(method: cst.FunctionDef) -> list[str]:
+    """Return the comments that go when a method is removed, so that they can be kept."""
+    found = []
+    pending: list[cst.CSTNode] = [method.body, method.params, method.whitespace_before_params]
+    while pending:
+        node = pending.pop()
+        if type(node) is cst.Comment:
+            found.append(node.value)
+        # The comments after its last statement lie outside of what is removed.
+        footer = method.body.footer if type(method.body) is cst.IndentedBlock else ()
+        pending += reversed([child for child in node.children if child not in footer])
+    return found
 
 
 def _takes_fixed_inputs(parameters: cst.Parameters) -> bool:
