@@ -14,7 +14,7 @@ from gradlint.analysis.facts import Return
 from gradlint.analysis.interpreter import calls, expressions, instances, joins, statements
 from gradlint.analysis.interpreter.machine import Frame
 from gradlint.analysis.project import mentions_gradcheck
-from gradlint.analysis.scopes import Scope
+from gradlint.analysis.scopes import Scope, import_table
 from gradlint.analysis.sites import Site
 from gradlint.analysis.store import Region
 from gradlint.analysis.tables.namespaces import TRANSPARENT_DECORATORS
@@ -33,7 +33,9 @@ def decorators(func: Func) -> frozenset[str]:
     """Return the last names of a function's decorators."""
     if func.decorators is None:
         nodes = func.node.decorators if type(func.node) is cst.FunctionDef else ()
-        func.decorators = frozenset(syntax.decorator_name(d).rpartition(".")[2] for d in nodes)
+        names = map(syntax.decorator_name, nodes)
+        imports = import_table(func.source) if nodes else {}
+        func.decorators = frozenset(imports.get(n, n).rpartition(".")[2] for n in names)
     return func.decorators
 
 

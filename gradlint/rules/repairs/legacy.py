@@ -97,6 +97,7 @@ def _remove(source: Source, method: cst.FunctionDef) -> Edit:
     """Remove a method's lines, and the blank ones after it."""
     text = source.text
     start, end = source.span(method)
+    end = text.find("\n", end) + 1 or len(text)
     while (line_end := text.find("\n", end)) >= 0 and not text[end:line_end].strip():
         end = line_end + 1
     return Edit(text.rfind("\n", 0, start) + 1, end, "")
