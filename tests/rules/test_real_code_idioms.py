@@ -56,6 +56,12 @@ IDIOMS = {
         "+",
         "@",
     ),
+    "a count of processes": (
+        "GRD301",
+        module("", "n = torch.Tensor([1]).to(x.device)\nGAP(n)\nreturn x / n"),
+        "torch.distributed.all_reduce",
+        "self.layer",
+    ),
     "a default mask": (
         "GRD302",
         module(
@@ -203,3 +209,14 @@ def test_comments_of_a_removed_constructor_are_kept(workspace):
         "        # three",
         "        ctx.k = k",
     ]
+
+
+def test_a_saved_tuple_that_is_doubled_is_still_unpacked(workspace):
+    path = workspace.write(
+        "square.py",
+        HEADER + "class Fn(Function):\n    @staticmethod\n    def forward(ctx, x):\n"
+        "        ctx.save_for_backward(x)\n        return x * x\n    @staticmethod\n"
+        "    def backward(ctx, g):\n        x = ctx.saved_tensors\n        return 2 * x * g\n",
+    )
+    assert workspace.run("--fix").status == 0
+    assert "(x,) = ctx.saved_tensors" in path.read_text()

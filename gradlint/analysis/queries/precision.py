@@ -22,6 +22,7 @@ _UNARY = _PASSING.union(
 _MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
 _ACCUMULATES = words("add sub mul div addcmul addcdiv")
 _COMPARISONS = words("eq ne lt le gt ge")
+_TAKES_ANY_DTYPE = _MIXING | _COMPARISONS | {"all_reduce"}
 _TAKES_STATE = words("rnn multi_head_attention transformer bilinear binary_cross_entropy")
 _NEEDS_EQUAL = ops.EQUAL_DTYPES | _TAKES_STATE
 # The position of the values that each of these writes.
@@ -115,7 +116,7 @@ def is_harmless_constant(start: Data) -> bool:
     carriers = same_dtype(start)
     inside = set(carriers)
     ends = [user for data in carriers for user in consumers(data) if user not in inside]
-    promotes = all(user.op in _MIXING or user.op in _COMPARISONS for user in ends)
+    promotes = all(user.op in _TAKES_ANY_DTYPE for user in ends)
     is_moved = any(data.op == "move" for data in carriers)
     return is_moved and promotes and bool(ends) and dtype_clash(start) is None
 

@@ -116,7 +116,7 @@ def _repair(facts: Facts, misuse: TupleMisuse, site: Site) -> Fix | None:
     parent = facts.parents[node]
     if misuse.how == "called" and type(parent) is cst.Call and not parent.args:
         return Fix(_TITLE, True, (Edit(source.outer_span(node)[1], source.span(parent)[1], ""),))
-    if misuse.how != "tensor" or not misuse.saved.exact or len(misuse.saved.items) != 1:
+    if misuse.how != "tensor" or not misuse.saved.exact or len(set(misuse.saved.items)) != 1:
         return None
     if type(parent) is not cst.Assign:
         return editing.whole(_TITLE, editing.wrap(source, node, "", "[0]"), safe=True)
