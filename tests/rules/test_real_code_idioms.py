@@ -176,6 +176,25 @@ IDIOMS = {
         ".gather(1, action)",
         "",
     ),
+    "a fill value with a default": (
+        "GRD302",
+        module("", "out = torch.zeros(4)\nout[:2] = x\nreturn out", "xGAP"),
+        "=None",
+        "",
+    ),
+    "random patches, not random pooling": (
+        "GRD401",
+        module("", "w = F.unfold(x, 2)\ni = torch.randint(0, 4, (3,))\nreturn w[GAP, i]"),
+        ":",
+        "torch.arange(3)",
+    ),
+    "a fresh leaf to differentiate by": (
+        "GRD501",
+        "y = nn.Linear(1, 1)(x).sum()\n"
+        "leaf = torch.tensor(y.item(), requires_grad=True)\nleafGAP.backward()",
+        ".sin()",
+        "",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

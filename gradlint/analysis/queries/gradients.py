@@ -16,6 +16,7 @@ _CUTTING = (
     words("detach data numpy item tolist python.float python.int") | ops.BOOLEAN | ops.INDEXING
 )
 _SUMMING = words("add join stack cat backward grad")
+_SAME_LOSS = KEEPS_VALUES | words("item python.float sum mean")
 # They keep a sum of terms a sum of terms.
 _ADDITIVE = words("add sub neg sum mean join stack cat getitem move float double") | ops.MOVES
 
@@ -66,6 +67,15 @@ def remarked_at(data: Data) -> Data | None:
     """Return the step that makes a tensor require grad."""
     steps = reach([data], lambda d: (u for u in consumers(d) if u.op in KEEPS_VALUES))
     return next((step for step in steps if step.requires_grad), None)
+
+
+def copied_loss(made: Data) -> Data | None:
+    """Return the loss of which `backward` is called on a mere copy."""
+    copies = reach([made], lambda d: (u for u in consumers(d) if u.op in _SAME_LOSS))
+    if not any(u.op == "backward" and d in _leading(u) for d in copies for u in consumers(d)):
+        return None
+    sources = (each for operand in made.inputs for each in chain(operand, _SAME_LOSS))
+    return carrier_in(list(sources))
 
 
 def through_numpy(array: Data) -> Data | None:

@@ -94,8 +94,10 @@ def dtype_clash(start: Data) -> Clash | None:
 
 
 def _follows_input(data: Data) -> bool:
-    # A bare argument may be a Python number.
-    is_tensor = data.kind == TENSOR or (data.kind != NUMBER and bool(data.inputs))
+    # An optional argument that is never used as a tensor may be a Python number.
+    node = data.site.node
+    is_required = type(node) is cst.Param and node.default is None
+    is_tensor = data.kind == TENSOR or (data.kind != NUMBER and (bool(data.inputs) or is_required))
     return bool(data.flags & TYPED and data.flags & INPUT) and is_tensor
 
 

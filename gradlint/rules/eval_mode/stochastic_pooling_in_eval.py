@@ -5,6 +5,7 @@ from gradlint.analysis.data import META, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import KEEPS_VALUES, made_by, reach
 from gradlint.analysis.pytorch.layers import spec_of
+from gradlint.analysis.pytorch.shapes import index_parts, is_slice
 from gradlint.analysis.queries import randomness
 from gradlint.analysis.sites import Evidence, Site
 from gradlint.analysis.tables import ops
@@ -96,11 +97,15 @@ def _picks_from_windows(draw: Data) -> bool:
     """Whether the draw is the index with which values are gathered from unfolded windows."""
     if draw.arguments.keyword("generator") is not None:
         return False
-    steps = reach([draw], lambda d: (u for u in d.users if u.op != "gather" and u.kind != META))
-    gathers = (user for step in steps for user in step.users if user.op == "gather")
-    windows = (
-        made_by(g.operand, KEEPS_VALUES | {"relu"})
-        for g in gathers
-        if g.operand and not g.context.guarded
-    )
-    return any(source.op == "unfold" for source in windows)
+    steps = reach([draw], lambda d: (u for u in d.users if u.kind != META and not _selects(u, d)))
+    picks = (user for step in steps for user in step.users if _selects(user, step))
+    windows = (pick.operand for pick in picks if pick.operand and not pick.context.guarded)
+    return any(made_by(each, KEEPS_VALUES | {"relu"}).op == "unfold" for each in windows)
+
+
+def _selects(step: Data, index: Data) -> bool:
+    if step.op == "getitem":
+        # As in `windows[rows, index]`. An index beside slices picks whole patches instead.
+        parts = index_parts(step.argument(1))
+        return len(parts) > 1 and parts[-1] is index and not is_slice(parts[0])
+    return step.op == "gather" and step.operand is not index

@@ -9,7 +9,13 @@ from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import dtypes, ops
 from gradlint.rules.base import Diagnostic, Rule
 
-_REWRAPPING = ops.COPYING_FACTORIES | {"Tensor", "FloatTensor", "DoubleTensor", "new_tensor"}
+_REWRAPPING = ops.COPYING_FACTORIES | {
+    "Tensor",
+    "FloatTensor",
+    "DoubleTensor",
+    "new_tensor",
+    "Variable",
+}
 
 
 class RewrapCutsGraph(Rule):
@@ -34,7 +40,7 @@ class RewrapCutsGraph(Rule):
     - `as_tensor(t)` and `Tensor(t)`, which keep the graph.
     - Shapes, labels, metrics, and the targets and weights of a loss.
     - Outside forward code, a tensor that is fed to a model as data, as from a replay buffer.
-    - An explicit `detach()` that makes a fresh leaf.
+    - An explicit `detach()` that makes a fresh leaf, unless `backward` is called on that very leaf.
     - Code under `no_grad` or in a Function's forward.
     """
 
@@ -63,6 +69,10 @@ class RewrapCutsGraph(Rule):
 
 
 def _lost_gradient(made: Data) -> Data | None:
+    if made.requires_grad and not keeps_graph(made) and (loss := gradients.copied_loss(made)):
+        return loss
+    if made.op == "Variable":
+        return None  # in old code it wraps everything, and cut nothing
     source = made.argument(made.op == "new_tensor", "data")
     for data in data_in(source):
         if data.kind == ARRAY and (carrier := gradients.through_numpy(data)):
