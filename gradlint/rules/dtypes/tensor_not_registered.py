@@ -25,12 +25,13 @@ class TensorNotRegistered(Rule):
 
     ## Example
     ```python
-    def __init__(self):
-        super().__init__()
-        self.rotation = torch.eye(3)
+    class Rotate(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rotation = torch.eye(3)
 
-    def forward(self, points):
-        return points @ self.rotation
+        def forward(self, points):
+            return points @ self.rotation
     ```
 
     ## Use instead

@@ -27,12 +27,13 @@ class LayerBuiltInForward(Rule):
 
     ## Use instead
     ```python
-    def __init__(self):
-        ...
-        self.dropout = nn.Dropout(0.5)
+    class Head(nn.Module):
+        def __init__(self):
+            ...
+            self.dropout = nn.Dropout(0.5)
 
-    def forward(self, x):
-        return self.dropout(self.fc(x))
+        def forward(self, x):
+            return self.dropout(self.fc(x))
     ```
 
     ## Silent on
