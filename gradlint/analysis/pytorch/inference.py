@@ -169,7 +169,7 @@ def _promote(m: Machine, data: Data, operands: Sequence[Value]) -> None:
 
 def _only_items_follow_the_input(operands: list[Data]) -> bool:
     """In `grid.float() / lengths[i]`, the item is a number or 0-dim, and the grid decides."""
-    if not any(operand.dtype in dtypes.FLOATS and operand.kind == TENSOR for operand in operands):
+    if not any(operand.dtype in dtypes.FLOATS and operand.kind != NUMBER for operand in operands):
         return False
     typed = [operand for operand in operands if operand.flags & TYPED]
     return all(map(_is_a_count, typed))

@@ -5,7 +5,7 @@ from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import converts_other_types, made_by
 from gradlint.analysis.pytorch.factories import is_uninitialised, keeps_graph
 from gradlint.analysis.queries import precision
-from gradlint.analysis.values import Value, as_int
+from gradlint.analysis.values import UNKNOWN, Value, as_int
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Fix
@@ -55,7 +55,7 @@ class TensorConstructorInForward(Rule):
             if is_uninitialised(made) and precision.is_scratch(made):
                 continue
             # A cast cannot bring back the digits of data that has been through float32.
-            holds_data = made.flags & INPUT or keeps_graph(made)
+            holds_data = made.flags & INPUT or source is UNKNOWN
             if precision.is_cast_later(made) and not (holds_data and precision.is_widened(made)):
                 continue
             if not holds_data and precision.is_harmless_constant(made):
