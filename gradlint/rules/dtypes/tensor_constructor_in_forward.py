@@ -55,7 +55,7 @@ class TensorConstructorInForward(Rule):
             if is_uninitialised(made) and precision.is_scratch(made):
                 continue
             # A cast cannot bring back the digits of data that has been through float32.
-            holds_data = made.flags & INPUT or source is UNKNOWN
+            holds_data = made.flags & INPUT or (source is UNKNOWN and keeps_graph(made))
             if precision.is_cast_later(made) and not (holds_data and precision.is_widened(made)):
                 continue
             if not holds_data and precision.is_harmless_constant(made):
