@@ -239,3 +239,10 @@ def test_a_saved_tuple_that_is_doubled_is_still_unpacked(workspace):
     )
     assert workspace.run("--fix").status == 0
     assert "(x,) = ctx.saved_tensors" in path.read_text()
+
+
+def test_a_fix_does_not_take_its_dtype_from_a_list(workspace):
+    forward = "x = batches[0].exp()\nreturn x @ torch.eye(2)"
+    path = workspace.write("net.py", HEADER + module("", forward, "batches"))
+    assert workspace.run("--fix", "--unsafe-fixes").status == 0
+    assert "torch.eye(2, dtype=x.dtype, device=x.device)" in path.read_text()

@@ -10,7 +10,9 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import INPUT, NUMBER, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, reach
+from gradlint.analysis.pytorch.shapes import index_parts
 from gradlint.analysis.scopes import Bindings, import_table
+from gradlint.analysis.tables.ops import JOINING
 from gradlint.sources.edits import Edit
 
 # Their input may be of another dtype than their output, such as token ids.
@@ -78,6 +80,13 @@ def self_name(facts: Facts, step: Data) -> str | None:
     return None
 
 
+def _needs_a_tensor(step: Data) -> bool:
+    """A list can be indexed and joined too."""
+    if step.op == "getitem":
+        return len(index_parts(step.argument(1))) > 1
+    return step.kind == TENSOR and step.op not in JOINING
+
+
 def tensor_in_reach(facts: Facts, made: Data, partners: Iterable[Data]) -> str | None:
     """Return a variable, in scope where `made` is, that has the dtype of one of `partners`."""
 
@@ -88,7 +97,7 @@ def tensor_in_reach(facts: Facts, made: Data, partners: Iterable[Data]) -> str |
 
     related = {first_version(data) for data in reach(partners, same_type)}
     for name, value in facts.in_reach.get(made, {}).items():
-        is_tensor = value.kind == TENSOR or any(user.kind == TENSOR for user in value.users)
+        is_tensor = value.kind == TENSOR or any(map(_needs_a_tensor, value.users))
         if first_version(value) in related and is_tensor and not value.options:
             return name
     return None
