@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import NUMBER, OPAQUE, TYPED, Data, data_in, leaves
+from gradlint.analysis.data import NUMBER, TYPED, Data, data_in, leaves
 from gradlint.analysis.facts import Gradcheck
 from gradlint.analysis.flow import first_version, lineage
 from gradlint.analysis.interpreter import calls
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 
 
 def call(m: Machine, name: str, arguments: Arguments) -> Value:
-    result = m.make(name, OPAQUE, arguments)
+    result = m.make(name, NUMBER, arguments)
     result.flags = 0
-    result.kind = NUMBER
     if m.context.traced:
         return result
     func = arguments.get(0, "func") or UNKNOWN

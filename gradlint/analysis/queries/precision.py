@@ -67,6 +67,12 @@ def same_dtype(start: Data) -> list[Data]:
     return list(reach([start], lambda d: (u for u in consumers(d) if _keeps_dtype(d, u))))
 
 
+def _uses_beyond(carriers: list[Data]) -> list[Data]:
+    """Return the operations that take one of these tensors, and are not among them."""
+    inside = set(carriers)
+    return [user for data in carriers for user in consumers(data) if user not in inside]
+
+
 def is_cast_later(start: Data) -> bool:
     """Whether it, or what is computed from it alone, is given a dtype."""
     users = (user for data in same_dtype(start) for user in consumers(data))
@@ -89,7 +95,7 @@ def dtype_clash(start: Data) -> Clash | None:
     for data in carriers:
         for user in consumers(data):
             if user.context.in_forward_code and (clash := _clash(data, user, inside)):
-                return None if _is_only_a_mask(user) else clash
+                return None if _is_compared_later(user) else clash
     return None
 
 
@@ -116,8 +122,7 @@ def _is_typed_by_itself(data: Data, inside: set[Data]) -> bool:
 def is_harmless_constant(start: Data) -> bool:
     """Whether it is moved to a device, and then only meets arithmetic that promotes it."""
     carriers = same_dtype(start)
-    inside = set(carriers)
-    ends = [user for data in carriers for user in consumers(data) if user not in inside]
+    ends = _uses_beyond(carriers)
     promotes = all(user.op in _TAKES_ANY_DTYPE for user in ends)
     is_moved = any(data.op == "move" for data in carriers)
     return is_moved and promotes and bool(ends) and dtype_clash(start) is None
@@ -125,9 +130,7 @@ def is_harmless_constant(start: Data) -> bool:
 
 def is_scratch(start: Data) -> bool:
     """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
-    carriers = same_dtype(start)
-    inside = set(carriers)
-    ends = [user for data in carriers for user in consumers(data) if user not in inside]
+    ends = _uses_beyond(same_dtype(start))
     return bool(ends) and all(user.op == "call" and user.dropped for user in ends)
 
 
@@ -164,7 +167,7 @@ def _written(step: Data) -> list[Data]:
     return data_in(step.argument(_WRITTEN_VALUE.get(step.op, 3), keyword))
 
 
-def _is_only_a_mask(step: Data) -> bool:
+def _is_compared_later(step: Data) -> bool:
     """Whether a buffer, once filled, is compared."""
     if not step.in_place:
         return False
