@@ -195,6 +195,85 @@ IDIOMS = {
         ".sin()",
         "",
     ),
+    "a flag that is copied into a buffer": (
+        "GRD301",
+        module("", "GAP(torch.Tensor([True]))\nreturn x"),
+        "self.ready.data.copy_",
+        "x = x.matmul",
+    ),
+    "a constant that is assigned to a slice": (
+        "GRD301",
+        module("", "y = x.exp()\ny[GAP] = torch.FloatTensor([1] * len(x))\nreturn y"),
+        "0, :2",
+        "y > 1",
+    ),
+    "a table that scales in place": (
+        "GRD301",
+        module("", "t = torch.Tensor(2, 2).fill_(2).cuda()\nreturn x.exp().GAP(t)"),
+        "mul_",
+        "mm",
+    ),
+    "lengths that divide": (
+        "GRD301",
+        module("", "return x / torch.FloatTensor(GAP.tolist()).to(x.device)"),
+        "x.argmax(1)",
+        "x.sum(1)",
+    ),
+    "a plain number that is cast": (
+        "GRD301",
+        module("", "return x * torch.Tensor([GAP]).to(x)", "x, step"),
+        "step",
+        "x.norm().item()",
+    ),
+    "a tensor from unknown code, wrapped again": (
+        "GRD301",
+        module("", "return x @ torch.Tensor(unknown(GAP))"),
+        "x",
+        "x.detach().numpy()",
+    ),
+    "a rate that one caller leaves unused": (
+        "GRD301",
+        "def drop(x, training):\n    keep = torch.FloatTensor(np.ones(2) / 2)\n"
+        "    return keep.bernoulli().to(x.device) GAP x if training else x\n"
+        + module("", "return drop(x, True) + drop(x, False)"),
+        "*",
+        "@",
+    ),
+    "an attribute that is moved on a second line": (
+        "GRD304",
+        module("self.w = torch.eye(2)\nself.w = self.w.cuda()", "return x GAP self.w"),
+        "*",
+        "@",
+    ),
+    "an attack's fresh leaf": (
+        "GRD501",
+        "net = nn.Linear(2, 2)\n"
+        "leaf = torch.tensor(net(x).detach().numpy()).float()\nleaf.requires_grad = True\n"
+        "loss = net(leaf).sum()\nloss.backward()\nGAP",
+        "step = leaf.grad.data.sign()",
+        "print(leaf.grad, leaf.grad is None)",
+    ),
+    "a fresh leaf for an optimizer": (
+        "GRD501",
+        "net = nn.Linear(2, 2)\ncode = torch.tensor(net(x).detach().numpy(), requires_grad=True)\n"
+        "torch.optim.SGD(GAP)\nnet(code).sum().backward()",
+        "[code]",
+        "net.parameters()",
+    ),
+    "a fresh leaf for autograd.grad": (
+        "GRD501",
+        "net = nn.Linear(2, 2)\ncode = torch.tensor(net(x).detach().numpy(), requires_grad=True)\n"
+        "torch.autograd.grad(net(code).sum(), GAP)",
+        "code",
+        "net.weight",
+    ),
+    "an input that is renewed through NumPy": (
+        "GRD501",
+        "image = torch.ones(2, requires_grad=True)\n"
+        "attack(torch.from_numpy(GAP.detach().numpy() - 0.1).requires_grad_())",
+        "image",
+        "nn.Linear(2, 2)(image)",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import libcst as cst
+
 from gradlint.analysis.data import ARRAY, GRADIENT, NUMBER, Data, data_in
 from gradlint.analysis.flow import KEEPS_VALUES, chain, consumers, lineage, reach
 from gradlint.analysis.pytorch.casts import target_of
@@ -16,6 +18,8 @@ _CUTTING = (
     words("detach data numpy item tolist python.float python.int") | ops.BOOLEAN | ops.INDEXING
 )
 _SUMMING = words("add join stack cat backward grad")
+_SAME_VALUES = KEEPS_VALUES | words("join escape")
+_COMPUTING = ops.TENSOR_METHODS | words("add data getitem return")
 _SAME_LOSS = KEEPS_VALUES | words("item python.float sum mean")
 # They keep a sum of terms a sum of terms.
 _ADDITIVE = words("add sub neg sum mean join stack cat getitem move float double") | ops.MOVES
@@ -63,10 +67,35 @@ def _leading(step: Data) -> list[Data]:
     return data_in(step.argument(0, "outputs"))
 
 
+def _same_values(data: Data) -> Iterator[Data]:
+    return reach([data], lambda d: (u for u in consumers(d) if u.op in _SAME_VALUES))
+
+
 def remarked_at(data: Data) -> Data | None:
     """Return the step that makes a tensor require grad."""
     steps = reach([data], lambda d: (u for u in consumers(d) if u.op in KEEPS_VALUES))
     return next((step for step in steps if step.requires_grad), None)
+
+
+def is_differentiated_by(data: Data) -> bool:
+    """Whether a tensor's own gradient is put to use, so that it is meant to be a leaf."""
+    return any(_uses_gradient_of(user, each) for each in _same_values(data) for user in each.users)
+
+
+def _uses_gradient_of(step: Data, leaf: Data) -> bool:
+    if step.op == "grad":
+        return leaf in data_in(step.argument(1, "inputs"))
+    node = step.site.node
+    if step.op == "attribute" and type(node) is cst.Attribute and node.attr.value == "grad":
+        # Printing it, or testing it for None, is how people look for this very fault.
+        return any(user.op in _COMPUTING for user in consumers(step))
+    return step.op.startswith("optim.")
+
+
+def is_marked_input(data: Data) -> bool:
+    """Whether it is a plain tensor that was made to require grad, and not computed or learnt."""
+    steps = chain(data)
+    return all(step.op != "Parameter" for step in steps) and any(map(_is_leaf, steps))
 
 
 def copied_loss(made: Data) -> Data | None:

@@ -19,10 +19,9 @@ _PASSING = words("join move getitem detach data Variable requires_grad saved esc
 _UNARY = _PASSING.union(
     ops.RANDOM_FILLS, ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING
 ).union(ops.FLOATING, ops.ACCUMULATING, ops.SPLITS)
-_MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
+MIXING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS | {"where"}
 _ACCUMULATES = words("add sub mul div addcmul addcdiv")
-_COMPARISONS = words("eq ne lt le gt ge")
-_TAKES_ANY_DTYPE = _MIXING | _COMPARISONS | {"all_reduce"}
+COMPARISONS = words("eq ne lt le gt ge")
 _TAKES_STATE = words("rnn multi_head_attention transformer bilinear binary_cross_entropy")
 _NEEDS_EQUAL = ops.EQUAL_DTYPES | _TAKES_STATE
 # The position of the values that each of these writes.
@@ -50,7 +49,7 @@ def _keeps_dtype(data: Data, user: Data) -> bool:
         return False
     if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
         return True
-    if user.op in _MIXING or (user.op in ops.EQUAL_DTYPES and user.layer is None):
+    if user.op in MIXING or (user.op in ops.EQUAL_DTYPES and user.layer is None):
         others = [other for other in user.inputs if other is not data and not is_scalar(other)]
         return all(other.dtype is not None and other.dtype != "float64" for other in others)
     return user.op in _UNARY and user.operand is data
@@ -67,29 +66,21 @@ def same_dtype(start: Data) -> list[Data]:
     return list(reach([start], lambda d: (u for u in consumers(d) if _keeps_dtype(d, u))))
 
 
-def _uses_beyond(carriers: list[Data]) -> list[Data]:
-    """Return the operations that take one of these tensors, and are not among them."""
-    inside = set(carriers)
-    return [user for data in carriers for user in consumers(data) if user not in inside]
-
-
 def is_cast_later(start: Data) -> bool:
     """Whether it, or what is computed from it alone, is given a dtype."""
-    users = (user for data in same_dtype(start) for user in consumers(data))
+    return _is_any_cast(same_dtype(start))
+
+
+def _is_any_cast(carriers: list[Data]) -> bool:
+    users = (user for data in carriers for user in consumers(data))
     return any(user.op in ops.CASTS or "dtype" in user.arguments.keywords for user in users)
-
-
-def is_widened(start: Data) -> bool:
-    """Whether a later cast goes to a float dtype that may be wider than float32."""
-    casts = (u for data in same_dtype(start) for u in consumers(data) if u.op in ops.CASTS)
-    return any(cast.dtype == "float64" or cast.flags & TYPED for cast in casts)
 
 
 def dtype_clash(start: Data) -> Clash | None:
     """Return the first use in forward code for which a float32 tensor needs the input's dtype."""
     carriers = same_dtype(start)
     # A later cast says that the dtype was thought of.
-    if start.shape == (0,) or is_cast_later(start):
+    if start.shape == (0,) or _is_any_cast(carriers):
         return None
     inside = set(carriers)
     for data in carriers:
@@ -117,21 +108,6 @@ def _is_typed_by_itself(data: Data, inside: set[Data]) -> bool:
         return False
     steps = reach([data], lambda step: (each for each in typed(step) if each not in inside))
     return any(step.layer is not None or not typed(step) for step in steps)
-
-
-def is_harmless_constant(start: Data) -> bool:
-    """Whether it is moved to a device, and then only meets arithmetic that promotes it."""
-    carriers = same_dtype(start)
-    ends = _uses_beyond(carriers)
-    promotes = all(user.op in _TAKES_ANY_DTYPE for user in ends)
-    is_moved = any(data.op == "move" for data in carriers)
-    return is_moved and promotes and bool(ends) and dtype_clash(start) is None
-
-
-def is_scratch(start: Data) -> bool:
-    """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
-    ends = _uses_beyond(same_dtype(start))
-    return bool(ends) and all(user.op == "call" and user.dropped for user in ends)
 
 
 def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
@@ -172,13 +148,13 @@ def _is_compared_later(step: Data) -> bool:
     if not step.in_place:
         return False
     uses = (user for data in same_dtype(step) for user in consumers(data))
-    return any(user.op in _COMPARISONS for user in uses)
+    return any(user.op in COMPARISONS for user in uses)
 
 
 def _stays_put(data: Data, user: Data) -> bool:
     if _is_move(user):
         return False
-    if user.op in _MIXING or user.op in ops.BOOLEAN:
+    if user.op in MIXING or user.op in ops.BOOLEAN:
         return not any(other.flags & PLACED for other in user.inputs)
     return (user.op in _UNARY or user.op in ops.CASTS or user.in_place) and user.operand is data
 
@@ -200,7 +176,7 @@ def _is_move(step: Data) -> bool:
 def _meetings(carriers: list[Data]) -> Iterator[Clash]:
     for data in carriers:
         for user in consumers(data) if data.rank else ():
-            if user.op not in _MIXING | ops.BOOLEAN | _NEEDS_EQUAL:
+            if user.op not in MIXING | ops.BOOLEAN | _NEEDS_EQUAL:
                 continue
             for other in user.inputs:
                 if other.flags & PLACED and other not in carriers and _may_be_a_tensor(other):

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.data import INPUT, OPAQUE, TENSOR, TYPED, Data
+from gradlint.analysis.data import INPUT, TYPED, Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import converts_other_types, made_by
+from gradlint.analysis.flow import converts_other_types
 from gradlint.analysis.pytorch.factories import is_uninitialised, keeps_graph
-from gradlint.analysis.queries import precision
-from gradlint.analysis.values import UNKNOWN, Value, as_int
+from gradlint.analysis.queries import constructors, precision
+from gradlint.analysis.values import as_int
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Fix
@@ -33,7 +33,8 @@ class TensorConstructorInForward(Rule):
     ## Silent on
     - Empty sentinels, and `Tensor(t)` of a tensor.
     - Uninitialised tensors and constants that are cast afterwards.
-    - Constants and noise that are moved to a device, and then only take part in arithmetic.
+    - Constants, lengths and noise that are moved to a device, and then only used in arithmetic.
+    - Constants that are only copied into another tensor, as in `flag.copy_(torch.Tensor([1]))`.
     - Scratch buffers that only go to a kernel, and input that is converted after a type test.
     - Annotations, `isinstance`, and anything in `__init__`.
 
@@ -46,19 +47,11 @@ class TensorConstructorInForward(Rule):
     name = "tensor-constructor-in-forward"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        for made in facts.ops(("Tensor", "FloatTensor")):
-            source = made.argument(0)
-            if not made.context.in_forward_code or _is_empty(made):
-                continue
-            if _is_a_tensor(source) or converts_other_types(made):
-                continue
-            if is_uninitialised(made) and precision.is_scratch(made):
-                continue
-            # A cast cannot bring back the digits of data that has been through float32.
-            holds_data = made.flags & INPUT or (source is UNKNOWN and keeps_graph(made))
-            if precision.is_cast_later(made) and not (holds_data and precision.is_widened(made)):
-                continue
-            if not holds_data and precision.is_harmless_constant(made):
+        built = [m for m in facts.ops(("Tensor", "FloatTensor")) if m.context.in_forward_code]
+        used = {made.site for made in built if made.users}
+        for made in built:
+            # One caller may take a path that leaves it unused; the others tell what it is for.
+            if (made.site in used and not made.users) or _loses_nothing(made):
                 continue
             yield self.finding(
                 made.site,
@@ -68,17 +61,20 @@ class TensorConstructorInForward(Rule):
             )
 
 
+def _loses_nothing(made: Data) -> bool:
+    if _is_empty(made) or constructors.wraps_a_tensor(made) or converts_other_types(made):
+        return True
+    if is_uninitialised(made) and constructors.is_scratch(made):
+        return True
+    if constructors.holds_input_values(made):
+        # A cast cannot bring back the digits of data that has been through float32.
+        return precision.is_cast_later(made) and not constructors.is_widened(made)
+    return precision.is_cast_later(made) or constructors.is_harmless_constant(made)
+
+
 def _is_empty(made: Data) -> bool:
     has_zero_size = any(as_int(size) == 0 for size in made.arguments.positional)
     return made.shape == (0,) or has_zero_size
-
-
-def _is_a_tensor(source: Value | None) -> bool:
-    """What forward is given, or an entry of it, is taken to be one."""
-    if type(source) is not Data:
-        return False
-    is_given = made_by(source, frozenset(("getitem", "attribute"))).op == "argument"
-    return source.kind == TENSOR or (source.kind == OPAQUE and is_given)
 
 
 def _build_from_input(facts: Facts, made: Data) -> Fix | None:

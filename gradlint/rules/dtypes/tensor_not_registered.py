@@ -53,6 +53,7 @@ class TensorNotRegistered(Rule):
     name = "tensor-not-registered"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        reported = set()
         for assignment in facts.assignments:
             value, owner = assignment.value, assignment.owner
             if type(value) is not Data or value.origin is None or assignment.context.role:
@@ -61,8 +62,11 @@ class TensorNotRegistered(Rule):
                 continue
             if type(owner.cls) is not Class or owner.cls.manages_its_state:
                 continue
-            clash = precision.dtype_clash(value)
+            # `self.w = self.w.to(device)` repeats the fault of the line that made `w`.
+            fault = (owner, assignment.name, value.origin)
+            clash = None if fault in reported else precision.dtype_clash(value)
             if clash is not None and clash.step.context.owner is owner:
+                reported.add(fault)
                 yield self.finding(
                     assignment.site,
                     f"`{assignment.name}` is not a buffer, so a cast of the module skips it",

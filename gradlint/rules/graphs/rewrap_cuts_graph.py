@@ -41,6 +41,7 @@ class RewrapCutsGraph(Rule):
     - Shapes, labels, metrics, and the targets and weights of a loss.
     - Outside forward code, a tensor that is fed to a model as data, as from a replay buffer.
     - An explicit `detach()` that makes a fresh leaf, unless `backward` is called on that very leaf.
+    - A new leaf whose own gradient is used, as in an adversarial attack.
     - Code under `no_grad` or in a Function's forward.
     """
 
@@ -52,9 +53,7 @@ class RewrapCutsGraph(Rule):
             if not made.context.records_graph or made.dtype in dtypes.DISCRETE:
                 continue
             carrier = _lost_gradient(made)
-            wanted = gradients.wanted_at(made) if carrier else None
-            remarked = gradients.remarked_at(made) if carrier else None
-            need = wanted or remarked
+            need = _need_of_gradient(made, carrier) if carrier else None
             if carrier is None or need is None:
                 continue
             yield self.finding(
@@ -66,6 +65,16 @@ class RewrapCutsGraph(Rule):
                     Evidence(need.site, "a gradient is wanted") if need is not made else None,
                 ],
             )
+
+
+def _need_of_gradient(made: Data, carrier: Data) -> Data | None:
+    remarked = gradients.remarked_at(made)
+    # An attack, or a search for an input, starts each step from a fresh leaf.
+    if remarked and gradients.is_differentiated_by(made):
+        return None
+    is_from_array = any(source.kind == ARRAY for source in made.inputs)
+    is_renewed = is_from_array and gradients.is_marked_input(carrier)
+    return gradients.wanted_at(made) or (None if is_renewed else remarked)
 
 
 def _lost_gradient(made: Data) -> Data | None:
