@@ -274,6 +274,73 @@ IDIOMS = {
         "image",
         "nn.Linear(2, 2)(image)",
     ),
+    "a frozen module that is moved": (
+        "GRD307",
+        "def prepare(part: GAP):\n    part.requires_grad_(False)\n    part.to('cuda')",
+        "UNet",
+        "torch.Tensor",
+    ),
+    "a trained module that is moved": (
+        "GRD307",
+        "def prepare(part):\n    part.GAP\n    part.requires_grad_(True)\n    part.half()",
+        "name",
+        "unsqueeze(0)",
+    ),
+    "one of two modules, frozen and cast": (
+        "GRD307",
+        "part = GAP\npart.requires_grad_()\npart.double()",
+        "load(a) if a else build()",
+        "torch.ones(2) if a else torch.zeros(2)",
+    ),
+    "a module that was handed in, frozen and cast": (
+        "GRD307",
+        module("self.vae = GAP\nself.vae.requires_grad_(False)\nself.vae.half()", "return x"),
+        "setting",
+        "torch.ones(2)",
+    ),
+    "a cast that changes nothing": (
+        "GRD307",
+        "hot = torch.zeros(2, 2)\nhot.scatter_(1, labels, 1).GAP()",
+        "float",
+        "double",
+    ),
+    "a 0-dim factor in the input's dtype": (
+        "GRD302",
+        module("", "s = torch.randn(3) * x.new_ones(GAP)\nreturn x * (torch.eye(3) @ s).sum()"),
+        "()",
+        "3",
+    ),
+    "the bounds of a range": (
+        "GRD302",
+        module(
+            "",
+            "d = torch.linspace(near, far, 4)\nd += torch.rand(4) * (GAP - near)\nreturn d",
+            "x, near, far",
+        ),
+        "far",
+        "x",
+    ),
+    "scores that only choose": (
+        "GRD301",
+        module("", "return torch.Tensor([e(x).item() for e in self.experts]).softmax(0).GAP()"),
+        "argmax",
+        "mean",
+    ),
+    "an observation that forward converts": (
+        "GRD301",
+        module("self.fc = nn.Linear(2, 2)", "return self.fc(torch.FloatTensor(GAP))")
+        + "Net(1).forward(np.ones(2))",
+        "x",
+        "np.ones(2)",
+    ),
+    "an array from a model that is frozen": (
+        "GRD501",
+        module(
+            "self.net = setting", "y = self.net(x.exp())GAP\nreturn torch.tensor(y.numpy() / 2)"
+        ),
+        ".cpu()",
+        ".detach().cpu()",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

@@ -169,10 +169,10 @@ def _promote(m: Machine, data: Data, operands: Sequence[Value]) -> None:
 
 def _only_items_follow_the_input(operands: list[Data]) -> bool:
     """In `grid.float() / lengths[i]`, the item is a number or 0-dim, and the grid decides."""
-    if not any(operand.dtype in dtypes.FLOATS and operand.kind != NUMBER for operand in operands):
-        return False
+    fixed = [each for each in operands if each.dtype in dtypes.FLOATS and each.kind != NUMBER]
+    outranks = any(operand.rank for operand in fixed)
     typed = [operand for operand in operands if operand.flags & TYPED]
-    return all(map(_is_a_count, typed))
+    return bool(fixed) and all(_is_a_count(t) or (outranks and t.rank == 0) for t in typed)
 
 
 def _is_a_count(data: Data) -> bool:
@@ -277,8 +277,10 @@ def _to_python(m: Machine, data: Data) -> None:
 
 
 def _mark_requires_grad(m: Machine, data: Data) -> None:
-    from_operand(data)
+    operand = from_operand(data)
     factories.take_requires_grad(data, data.argument(1, "requires_grad"), default=True)
+    if operand is not None and not data.requires_grad:
+        data.kind = operand.kind  # this is also how a module is frozen
 
 
 def _describe(m: Machine, data: Data) -> Value | None:

@@ -15,14 +15,20 @@ _TO_PYTHON = words("item tolist python.float")
 _TAKES_ANY_DTYPE = precision.MIXING | precision.COMPARISONS | {"all_reduce"}
 
 
-def wraps_a_tensor(made: Data) -> bool:
-    """What forward is given, or what follows its dtype, is taken to be one."""
+def wraps_an_argument(made: Data) -> bool:
+    """Whether it is built from what forward is given, or from an entry of that."""
     source = made.argument(0)
-    if type(source) is not Data:
+    if type(source) is not Data or source.kind != OPAQUE:
         return False
-    is_given = made_by(source, words("getitem attribute")).op == "argument"
-    is_typed = is_given or (bool(source.flags & TYPED) and not holds_input_values(made))
-    return source.kind == TENSOR or (source.kind == OPAQUE and is_typed)
+    return made_by(source, words("getitem attribute")).op == "argument"
+
+
+def wraps_a_tensor(made: Data) -> bool:
+    """What follows the input's dtype, and has not been through NumPy, is taken to be one."""
+    source = made.argument(0)
+    if type(source) is not Data or source.kind not in (TENSOR, OPAQUE):
+        return False
+    return source.kind == TENSOR or (bool(source.flags & TYPED) and not holds_input_values(made))
 
 
 def holds_input_values(made: Data) -> bool:
@@ -50,6 +56,12 @@ def is_scratch(made: Data) -> bool:
     """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
     ends = _uses_beyond(precision.same_dtype(made))
     return bool(ends) and all(user.op == "call" and user.dropped for user in ends)
+
+
+def is_only_ranked(made: Data) -> bool:
+    """Whether all that comes of it is an index, as from `argmax`."""
+    ends = _uses_beyond(precision.same_dtype(made))
+    return bool(ends) and all(user.op in ("argmax", "argmin", "argsort") for user in ends)
 
 
 def is_harmless_constant(made: Data) -> bool:

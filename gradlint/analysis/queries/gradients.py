@@ -111,8 +111,11 @@ def through_numpy(array: Data) -> Data | None:
     """Return the tensor with a gradient that an array was computed from."""
     for step in reach([array], lambda d: d.inputs if d.kind == ARRAY and d.op != "numpy" else ()):
         if step.op == "numpy" and step.operand is not None:
-            carriers = (each for each in chain(step.operand) if each.flags & GRADIENT)
-            if (found := next(carriers, None)) is not None:
+            steps = chain(step.operand)
+            found = next((each for each in steps if each.flags & GRADIENT), None)
+            # `numpy()` refuses a tensor that requires grad, so a bare one says that it does not.
+            is_detached = "force" in step.arguments.keywords or found is not steps[0]
+            if found is not None and (is_detached or found.requires_grad):
                 return found
     return None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.analysis.data import INPUT, NUMBER, PLACED, TENSOR, TYPED, Data, data_in
+from gradlint.analysis.data import INPUT, NUMBER, OPAQUE, PLACED, TENSOR, TYPED, Data, data_in
 from gradlint.analysis.flow import consumers, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.pytorch.promotion import is_scalar
@@ -82,12 +82,18 @@ def dtype_clash(start: Data) -> Clash | None:
     # A later cast says that the dtype was thought of.
     if start.shape == (0,) or _is_any_cast(carriers):
         return None
-    inside = set(carriers)
+    inside = {*carriers, *_bounds(start)}
     for data in carriers:
         for user in consumers(data):
             if user.context.in_forward_code and (clash := _clash(data, user, inside)):
                 return None if _is_compared_later(user) else clash
     return None
+
+
+def _bounds(factory: Data) -> list[Data]:
+    """Return the ends of a range: plain numbers here, even if they are tensors on another path."""
+    given = factory.arguments.values() if factory.op in ("linspace", "logspace", "arange") else ()
+    return [value for value in given if type(value) is Data and value.kind == OPAQUE]
 
 
 def _follows_input(data: Data) -> bool:

@@ -124,11 +124,11 @@ SYNONYMS = {
     "true_divide": "div",
 }
 
-# Methods that arrays, frames and containers lack, so their receiver is a tensor.
+# Methods that arrays, frames, containers and modules lack, so their receiver is a tensor.
 TENSOR_ONLY_METHODS = words(
     """unsqueeze permute contiguous clamp clamp_min clamp_max softmax log_softmax sigmoid relu
     masked_fill type_as view_as expand_as reshape_as new_zeros new_ones new_empty new_full
-    new_tensor bmm mm matmul chunk unbind topk numel scatter_add index_select requires_grad"""
+    new_tensor bmm mm matmul chunk unbind topk numel scatter_add index_select"""
 )
 # Known by their names only with the trailing underscore.
 IN_PLACE_METHODS = words("add copy fill resize resize_as addcmul addcdiv lerp fill_diagonal")
@@ -137,6 +137,7 @@ TENSOR_METHODS = (
         VIEWS, MOVES, CASTS, ELEMENTWISE, REARRANGING, FLOATING, ACCUMULATING, REDUCTIONS
     ).union(ARITHMETIC, CLAMPS, BOOLEAN, INDEXING, WRITING, RANDOM_FILLS, COUNTS, SORTING)
     | words(
-        "size detach item tolist numpy backward new square dot zero split clip is_floating_point"
+        """size detach item tolist numpy backward new square dot zero split clip is_floating_point
+        requires_grad"""
     )
 ) - words("copy fill sort add pad normalize interpolate select")

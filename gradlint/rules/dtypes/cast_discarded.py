@@ -6,7 +6,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, made_by
-from gradlint.analysis.tables import ops
+from gradlint.analysis.tables import dtypes, ops
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Fix
@@ -31,6 +31,7 @@ class CastDiscarded(Rule):
 
     ## Silent on
     - Modules, and values that are not known to be tensors.
+    - A cast to the dtype that the tensor already has.
     - A notebook cell's last expression, and code that expects an error.
     - A bare `.cpu()` of a tensor that is not used again, which waits for the device.
 
@@ -49,6 +50,9 @@ class CastDiscarded(Rule):
                 continue
             if tensor is None or cast.kind != TENSOR or not _is_surely_a_tensor(tensor):
                 continue
+            # `.float()` of a float32 tensor gives the tensor itself.
+            if cast.op in dtypes.CAST_METHODS and cast.dtype == tensor.dtype:
+                continue
             receiver = (
                 node.func.value
                 if type(node) is cst.Call and type(node.func) is cst.Attribute
@@ -64,9 +68,15 @@ class CastDiscarded(Rule):
             )
 
 
-def _is_surely_a_tensor(data: Data) -> bool:
-    """Batches and other containers have `size` and an in-place `to` too."""
+def _is_surely_a_tensor(data: Data, depth: int = 4) -> bool:
+    """Batches have `size` and an in-place `to` too, and modules have `requires_grad_`."""
     made = made_by(first_version(data), ops.CASTS | ops.MOVES | {"move"})
+    made = first_version(made)
+    if made.options:
+        tensors = (option for option in made.options if type(option) is Data)
+        return depth > 0 and all(_is_surely_a_tensor(option, depth - 1) for option in tensors)
+    if made.kind != TENSOR and data.op in ("requires_grad", "join"):
+        return False
     node = made.site.node
     if type(node) is cst.Param:
         return node.annotation is not None or any(

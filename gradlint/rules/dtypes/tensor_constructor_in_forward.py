@@ -36,6 +36,7 @@ class TensorConstructorInForward(Rule):
     - Constants, lengths and noise that are moved to a device, and then only used in arithmetic.
     - Constants that are only copied into another tensor, as in `flag.copy_(torch.Tensor([1]))`.
     - Scratch buffers that only go to a kernel, and input that is converted after a type test.
+    - An argument of forward that is converted, and scores that only go to `argmax`.
     - Annotations, `isinstance`, and anything in `__init__`.
 
     ## Fix
@@ -49,9 +50,13 @@ class TensorConstructorInForward(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         built = [m for m in facts.ops(("Tensor", "FloatTensor")) if m.context.in_forward_code]
         used = {made.site for made in built if made.users}
+        # A forward that wraps what it is given converts it on purpose, whoever calls it.
+        converting = {made.site for made in built if constructors.wraps_an_argument(made)}
         for made in built:
             # One caller may take a path that leaves it unused; the others tell what it is for.
-            if (made.site in used and not made.users) or _loses_nothing(made):
+            if made.site in used and not made.users:
+                continue
+            if made.site in converting or _loses_nothing(made):
                 continue
             yield self.finding(
                 made.site,
@@ -63,6 +68,8 @@ class TensorConstructorInForward(Rule):
 
 def _loses_nothing(made: Data) -> bool:
     if _is_empty(made) or constructors.wraps_a_tensor(made) or converts_other_types(made):
+        return True
+    if constructors.is_only_ranked(made):
         return True
     if is_uninitialised(made) and constructors.is_scratch(made):
         return True
