@@ -341,6 +341,59 @@ IDIOMS = {
         ".cpu()",
         ".detach().cpu()",
     ),
+    "a new wrapper around an old layer": (
+        "GRD404",
+        module("self.fc = nn.Linear(2, 2)", "return nn.Sequential(GAP, nn.ReLU())(x)"),
+        "self.fc",
+        "nn.Linear(2, 2)",
+    ),
+    "sizes that a layer returns beside its output": (
+        "GRD501",
+        module(
+            "self.embed = setting",
+            "y, (h, w) = self.embed(x.exp())\nreturn self.bias(torch.tensor([GAP, w])) + y",
+        ),
+        "h",
+        "y.mean()",
+    ),
+    "weights for a matrix from unknown code": (
+        "GRD501",
+        "w = torch.from_numpy(nn.Linear(2, 2)(x).data.numpy())\n(w * GAP).sum().backward()",
+        "kernels(x)[:2, :2]",
+        "torch.ones(2)",
+    ),
+    "a sum with an operand that is cast on purpose": (
+        "GRD302",
+        module("self.fc = nn.Linear(2, 2)", "return self.fc(torch.ones(2) + GAP)"),
+        "x.float()",
+        "1",
+    ),
+    "a sum with what one caller passes": (
+        "GRD302",
+        module("self.fc = nn.Linear(2, 2)", "return self.fc(torch.ones(2) + GAP)")
+        + "Net(1).forward(torch.randn(2))",
+        "x",
+        "x.argmax()",
+    ),
+    "constants that fill a float32 table": (
+        "GRD301",
+        module(
+            "self.anchors = setting",
+            "a = torch.FloatTensor(torch.FloatTensor([self.anchors]) / 2)\n"
+            "box = torch.zeros_like(GAP)\nbox[box > 1] = a\nreturn x[box.argmax()]",
+        ),
+        "a",
+        "x",
+    ),
+    "two attributes that are joined": (
+        "GRD304",
+        module(
+            "self.a = torch.eye(2)\nself.fc = nn.Linear(2, 2)",
+            "return self.fc(torch.cat([self.a, GAP]))",
+        ),
+        "x",
+        "self.a.t()",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

@@ -73,7 +73,10 @@ def is_harmless_constant(made: Data) -> bool:
     is_exact = is_uninitialised(made) or all(map(_is_number, leaves(made.arguments.values()[0])))
 
     def converts(user: Data) -> bool:
-        if is_exact and (_is_copy(user) or (is_placed and _is_absorbed(user))):
+        if user.in_place and user.operand is not None and user.operand.dtype == "float32":
+            return True  # if the receiver's dtype is wrong, that is the fault
+        is_absorbed = is_placed and user.in_place and user.op in ops.ARITHMETIC
+        if is_exact and (is_absorbed or _is_copy(user)):
             return True
         return is_moved and user.op in _TAKES_ANY_DTYPE
 
@@ -88,14 +91,6 @@ def _is_number(value: Value) -> bool:
 def _is_copy(step: Data) -> bool:
     """These take values of any dtype, on any device. Assignment through a mask does not."""
     return step.op == "copy" or (step.op == "setitem" and is_basic_index(step.argument(1)))
-
-
-def _is_absorbed(step: Data) -> bool:
-    """Whether it goes into a tensor that keeps its own dtype, without a mismatch."""
-    target = step.operand
-    if not step.in_place or target is None:
-        return False
-    return step.op in ops.ARITHMETIC or target.dtype == "float32"
 
 
 def _uses_beyond(carriers: list[Data]) -> list[Data]:

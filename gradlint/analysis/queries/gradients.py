@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradlint.analysis.data import ARRAY, GRADIENT, NUMBER, Data, data_in
+from gradlint.analysis.data import ARRAY, GRADIENT, NUMBER, TENSOR, Data, data_in
 from gradlint.analysis.flow import KEEPS_VALUES, chain, consumers, lineage, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.tables import dtypes, ops
@@ -60,7 +60,12 @@ def _takes_as_data(step: Data, data: Data) -> bool:
         return False
     has_weights = step.op == "module" or (step.layer is not None and step.flags & GRADIENT)
     others = (other for other in step.inputs if other is not data)
-    return bool(has_weights) or any(other.flags & GRADIENT for other in others)
+    return bool(has_weights) or any(map(_may_carry_a_gradient, others))
+
+
+def _may_carry_a_gradient(data: Data) -> bool:
+    is_dimensioned = data.kind == TENSOR or bool(data.rank)
+    return bool(data.flags & GRADIENT) or (is_dimensioned and data.requires_grad is not False)
 
 
 def _leading(step: Data) -> list[Data]:
@@ -226,4 +231,11 @@ def _is_cpu(device: Value | None) -> bool:
 
 
 def carrier_in(values: list[Data]) -> Data | None:
-    return next((data for data in values if data.flags & GRADIENT and data.kind != NUMBER), None)
+    carriers = (data for data in values if data.flags & GRADIENT and data.kind != NUMBER)
+    return next((data for data in carriers if not _may_be_an_extra(data)), None)
+
+
+def _may_be_an_extra(data: Data) -> bool:
+    """In `x, size = self.embed(x)`, nothing says that each part is a tensor."""
+    is_unpacked = data.op == "getitem" and isinstance(data.site.node, cst.Assign)
+    return is_unpacked and data.kind != TENSOR

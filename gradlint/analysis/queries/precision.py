@@ -7,15 +7,19 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.data import INPUT, NUMBER, OPAQUE, PLACED, TENSOR, TYPED, Data, data_in
 from gradlint.analysis.flow import consumers, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.sites import Evidence
-from gradlint.analysis.tables import ops
+from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.words import words
 
-_PASSING = words("join move getitem detach data Variable requires_grad saved escape write_through")
+_PASSING = words(
+    """join move getitem detach data Variable Tensor FloatTensor requires_grad saved escape
+    write_through"""
+)
 _UNARY = _PASSING.union(
     ops.RANDOM_FILLS, ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING
 ).union(ops.FLOATING, ops.ACCUMULATING, ops.SPLITS)
@@ -66,27 +70,51 @@ def same_dtype(start: Data) -> list[Data]:
     return list(reach([start], lambda d: (u for u in consumers(d) if _keeps_dtype(d, u))))
 
 
+def _decided_by(start: Data) -> list[Data]:
+    """Return those of `same_dtype` that are float32 through factories alone."""
+
+    def steps(data: Data) -> Iterator[Data]:
+        return (u for u in consumers(data) if _keeps_dtype(data, u) and _decides(data, u))
+
+    return list(reach([start], steps))
+
+
+def _decides(data: Data, user: Data) -> bool:
+    if user.in_place or not (user.op in MIXING or user.op in ops.EQUAL_DTYPES):
+        return True
+    floats = [i for i in user.inputs if i.dtype in dtypes.FLOATS and not is_scalar(i)]
+    if data.rank == 0 and any(other.rank for other in floats):
+        return False
+    # An operand that is cast on purpose, or that one caller passes, is float32 in its own right.
+    return all(_is_from_a_factory(other) for other in floats if other is not data)
+
+
+def _is_from_a_factory(data: Data) -> bool:
+    """Whether it has the default dtype from the module's own code."""
+    if data.origin is None or not data.origin.defaulted:
+        return False
+    context = data.origin.context
+    in_init = context.func is not None and syntax.function_name(context.func.node) == "__init__"
+    return context.in_forward_code or in_init
+
+
 def is_cast_later(start: Data) -> bool:
     """Whether it, or what is computed from it alone, is given a dtype."""
-    return _is_any_cast(same_dtype(start))
-
-
-def _is_any_cast(carriers: list[Data]) -> bool:
-    users = (user for data in carriers for user in consumers(data))
+    users = (user for data in same_dtype(start) for user in consumers(data))
     return any(user.op in ops.CASTS or "dtype" in user.arguments.keywords for user in users)
 
 
 def dtype_clash(start: Data) -> Clash | None:
     """Return the first use in forward code for which a float32 tensor needs the input's dtype."""
-    carriers = same_dtype(start)
-    # A later cast says that the dtype was thought of.
-    if start.shape == (0,) or _is_any_cast(carriers):
+    if start.shape == (0,):
         return None
+    carriers = _decided_by(start)
     inside = {*carriers, *_bounds(start)}
     for data in carriers:
         for user in consumers(data):
             if user.context.in_forward_code and (clash := _clash(data, user, inside)):
-                return None if _is_compared_later(user) else clash
+                # A later cast says that the dtype was thought of.
+                return None if is_cast_later(start) or _is_compared_later(user) else clash
     return None
 
 

@@ -11,6 +11,8 @@ from gradlint.analysis.values import (
 )
 from gradlint.rules.base import Diagnostic, Rule
 
+_STARTS_AS_IDENTITY = ("layer_norm", "group_norm", "rms_norm", "instance_norm")
+
 
 class LayerBuiltInForward(Rule):
     """A dropout, or a layer with parameters, that is built and called in forward.
@@ -37,7 +39,7 @@ class LayerBuiltInForward(Rule):
     ```
 
     ## Silent on
-    - Stateless layers and losses.
+    - Stateless layers and losses, and a new wrapper around a layer from `__init__`.
     - A layer that is built once, under a condition, and stored on self.
     - A layer whose mode is set, or whose weights are replaced, before the call.
     - Dropout under a training guard, and norm layers, whose fresh weights are the identity.
@@ -53,13 +55,11 @@ class LayerBuiltInForward(Rule):
             if _is_kept(facts, layer) or any(holder.context.role for holder in layer.holders):
                 continue  # a container that is built around it is reported instead
             for held in layer.holds or ():
-                spec = spec_of(held) if type(held) is Instance and not _is_prepared(held) else None
-                if spec is None or spec.op in (
-                    "layer_norm",
-                    "group_norm",
-                    "rms_norm",
-                    "instance_norm",
-                ):
+                # A wrapper may be new, and the layer in it the one that `__init__` built.
+                if type(held) is not Instance or not held.context.role or _is_prepared(held):
+                    continue
+                spec = spec_of(held)
+                if spec is None or spec.op in _STARTS_AS_IDENTITY:
                     continue
                 if spec.op not in FOLLOWS_MODE:
                     effect = "has fresh weights at every call, which are never trained"
