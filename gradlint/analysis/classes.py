@@ -15,6 +15,7 @@ from gradlint.analysis.tables import layers, namespaces
 from gradlint.analysis.values import Value
 
 SETUP_METHODS = ("setUpClass", "setup_class", "setUp", "setup_method", "setup")
+_REGISTERING = {"add_module", "register_module"}
 _CONSTRUCTORS = frozenset(("__init__", "__post_init__", *SETUP_METHODS))
 _MAX_ANCESTORS = 64
 
@@ -84,6 +85,15 @@ class Class(Value):
                             found.setdefault(target.attr.value, set()).add(method.name.value)
         return found
 
+    def registers_items_of(self, attribute: str) -> bool:
+        """Whether some method loops over this attribute and registers modules as it goes."""
+        nodes = (n for cls in self.lineage for method in cls.methods for n in syntax.walk(method))
+        return any(
+            _mentions(loop.iter, {attribute}) and _mentions(loop.body, _REGISTERING)
+            for loop in nodes
+            if type(loop) is cst.For
+        )
+
     def _looks_like_a_module(self) -> bool:
         """Whether a class with an unresolved base defines `forward` and stores an `nn` layer."""
         if self.is_function or not self.has_unknown_base or not self.defines("forward"):
@@ -105,6 +115,10 @@ class Class(Value):
         full = import_table(self.source).get(head, "") + dot + rest
         package, _, last = full.rpartition(".")
         return package == "torch.nn" and (last in layers.LAYERS or last in layers.CONTAINERS)
+
+
+def _mentions(node: cst.CSTNode, attributes: set[str]) -> bool:
+    return any(type(n) is cst.Attribute and n.attr.value in attributes for n in syntax.walk(node))
 
 
 def is_layer(name: Name) -> bool:

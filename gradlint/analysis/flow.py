@@ -61,6 +61,18 @@ def consumers(data: Data) -> list[Data]:
     return [user for user in data.users if data in user.inputs]
 
 
+def only_picks_an_index(data: Data) -> bool:
+    """Whether its one use is `argmax` or the like, or a `max` of which only the index is used."""
+
+    def picks(user: Data) -> bool:
+        if user.op in ops.SELECTING or user.op in ops.SORTING:
+            return only_picks_an_index(user)
+        return user.op in ops.RANKING
+
+    users = consumers(data)
+    return bool(users) and all(map(picks, users))
+
+
 def chain(data: Data, through: frozenset[str] = KEEPS_VALUES) -> list[Data]:
     """Return a value and its first operands, back to the first whose op is not in `through`."""
     steps = [data]

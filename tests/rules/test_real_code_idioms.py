@@ -394,6 +394,28 @@ IDIOMS = {
         "x",
         "self.a.t()",
     ),
+    "layers that a later method registers": (
+        "GRD405",
+        module("self.parts = [nn.Linear(2, 2) for _ in range(setting)]", "return x")
+        + "    def attach(self):\n        for part in self.GAP.copy():\n"
+        "            self.add_module(part.name, part)\n",
+        "parts",
+        "others",
+    ),
+    "a log that only picks": (
+        "GRD605",
+        "def decode(logits):\n    score, index = logits.softmax(1).log().max(1)\n"
+        "    return GAP + 1",
+        "index",
+        "score",
+    ),
+    "a weight that starts from another": (
+        "GRD501",
+        "old = nn.Linear(2, 2)\nnew = GAP(torch.tensor(old.weight.detach().numpy()))\n"
+        "new.requires_grad_().sum().backward()",
+        "nn.Parameter",
+        "",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

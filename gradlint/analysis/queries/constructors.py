@@ -61,7 +61,7 @@ def is_scratch(made: Data) -> bool:
 def is_only_ranked(made: Data) -> bool:
     """Whether all that comes of it is an index, as from `argmax`."""
     ends = _uses_beyond(precision.same_dtype(made))
-    return bool(ends) and all(user.op in ("argmax", "argmin", "argsort") for user in ends)
+    return bool(ends) and all(user.op in ops.RANKING for user in ends)
 
 
 def is_harmless_constant(made: Data) -> bool:

@@ -73,7 +73,8 @@ BOOLEAN = words(
     """eq ne lt le gt ge isnan isinf isfinite isclose logical_and logical_or logical_not
     logical_xor"""
 )
-INDEXING = words("argmax argmin argsort nonzero multinomial one_hot bucketize searchsorted")
+RANKING = words("argmax argmin argsort")
+INDEXING = RANKING | words("nonzero multinomial one_hot bucketize searchsorted")
 ELEMENTWISE_LOSSES = words(
     """mse_loss l1_loss smooth_l1_loss huber_loss cross_entropy nll_loss kl_div
     binary_cross_entropy binary_cross_entropy_with_logits"""

@@ -49,6 +49,8 @@ class UnregisteredLayers(Rule):
             lost = [layer for layer in layers if _is_lost(layer)]
             if not lost or (type(cls) is Class and cls.manages_its_state):
                 continue
+            if type(cls) is Class and cls.registers_items_of(assignment.name):
+                continue
             value = node.value if isinstance(node, cst.Assign | cst.AnnAssign) else None
             if isinstance(value, cst.List | cst.Tuple) and len(value.elements) == 1 == len(layers):
                 continue

@@ -41,7 +41,7 @@ class RewrapCutsGraph(Rule):
     - Shapes, labels, metrics, and the targets and weights of a loss.
     - Outside forward code, a tensor that is fed to a model as data, as from a replay buffer.
     - An explicit `detach()` that makes a fresh leaf, unless `backward` is called on that very leaf.
-    - A new leaf whose own gradient is used, as in an adversarial attack.
+    - A new leaf whose own gradient is used, as in an adversarial attack, and a new `Parameter`.
     - Code under `no_grad` or in a Function's forward.
     """
 
@@ -69,6 +69,8 @@ class RewrapCutsGraph(Rule):
 
 def _need_of_gradient(made: Data, carrier: Data) -> Data | None:
     remarked = gradients.remarked_at(made)
+    if remarked and remarked.op == "Parameter":
+        return None  # the values only start a new weight
     # An attack, or a search for an input, starts each step from a fresh leaf.
     if remarked and gradients.is_differentiated_by(made):
         return None

@@ -5,7 +5,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import made_by
+from gradlint.analysis.flow import made_by, only_picks_an_index
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
@@ -34,6 +34,7 @@ class LogOfSoftmax(Rule):
     ## Silent on
     - An epsilon or a clamp between the two.
     - The log of chosen entries, such as that of a sampled action.
+    - A log that only picks an index, as for `argmax`.
     - Code under `no_grad`.
 
     ## Fix
@@ -50,6 +51,8 @@ class LogOfSoftmax(Rule):
             if softmax is None or softmax.op != "softmax" or softmax.kind != TENSOR:
                 continue
             if log.context.no_grad or softmax.context.no_grad:
+                continue
+            if only_picks_an_index(log):
                 continue
             yield self.finding(
                 log.site,
