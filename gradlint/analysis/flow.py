@@ -73,6 +73,11 @@ def only_picks_an_index(data: Data) -> bool:
     return bool(users) and all(map(picks, users))
 
 
+def is_filled_by_a_kernel(data: Data) -> bool:
+    """Whether it goes, with other tensors, to unknown code whose result is dropped."""
+    return any(u.op == "call" and u.dropped and len(u.inputs) > 1 for u in consumers(data))
+
+
 def chain(data: Data, through: frozenset[str] = KEEPS_VALUES) -> list[Data]:
     """Return a value and its first operands, back to the first whose op is not in `through`."""
     steps = [data]

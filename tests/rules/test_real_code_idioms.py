@@ -44,11 +44,11 @@ IDIOMS = {
         ".pop()",
         "[0]",
     ),
-    "a kernel's scratch buffer": (
+    "a buffer that a kernel fills": (
         "GRD301",
-        module("", "b = torch.cuda.FloatTensor(x.size(0)).fill_(9)\nkernel(x, b)\nreturn GAP"),
-        "x",
-        "b",
+        module("", "b = torch.cuda.FloatTensor(x.size(0)).fill_(9)\nGAP\nreturn b"),
+        "kernel(x, b)",
+        "print(b)",
     ),
     "a constant that is promoted": (
         "GRD301",
@@ -60,7 +60,7 @@ IDIOMS = {
         "GRD301",
         module("", "n = torch.Tensor([1]).to(x.device)\nGAP(n)\nreturn x / n"),
         "torch.distributed.all_reduce",
-        "self.layer",
+        "x.matmul",
     ),
     "a default mask": (
         "GRD302",
@@ -415,6 +415,85 @@ IDIOMS = {
         "new.requires_grad_().sum().backward()",
         "nn.Parameter",
         "",
+    ),
+    "a score from another library": (
+        "GRD301",
+        module("", "return torch.FloatTensor([GAP])"),
+        "roc_auc(x.numpy())",
+        "x.numpy().mean()",
+    ),
+    "a number for the log": (
+        "GRD301",
+        module("", "self.log.append(m := torch.Tensor(x.tolist()).mean()GAP)\nreturn x * m"),
+        ".item()",
+        "",
+    ),
+    "a one-hot mask on the GPU": (
+        "GRD301",
+        module("", "hot = torch.FloatTensor(2, 2).zero_()GAP\nreturn x * hot"),
+        ".cuda()",
+        "",
+    ),
+    "a 0-dim decay in place": (
+        "GRD302",
+        module(
+            "", "t = torch.zeros(2, 2, dtype=torch.float32)\nt *= torch.tensor(0.5)\nreturn x @ GAP"
+        ),
+        "t",
+        "torch.eye(2)",
+    ),
+    "a kernel's indexes, with a backward that is a stub": (
+        "GRD203",
+        "class Fn(Function):\n    @staticmethod\n    def forward(ctx, labels, radius):\n"
+        "        found = labels.new()\n        cluster(labels, found)\n        return found\n"
+        "    @staticmethod\n    def backward(ctx, g=None):\n        return GAP",
+        "None",
+        "g.clone()",
+    ),
+    "a switch among the inputs": (
+        "GRD402",
+        module(
+            "self.on = setting",
+            "if many:\n    x, on = x\nelse:\n    on = None\n"
+            "if GAP:\n    x = F.dropout(x)\nreturn x",
+        ),
+        "on",
+        "self.on",
+    ),
+    "scores that a setting weighs": (
+        "GRD301",
+        module("self.k = setting", "return (self.k * torch.Tensor(x.tolist())).GAP()"),
+        "argmax",
+        "sum",
+    ),
+    "a zero loss": (
+        "GRD301",
+        module("", "return torch.Tensor([0])GAP"),
+        ".to(x.device)",
+        "",
+    ),
+    "ones for a float32 mask": (
+        "GRD301",
+        module(
+            "",
+            "ones = torch.Tensor(2, 1).fill_(1).to(x.device)\n"
+            "return x * GAP.scatter_(1, x.argmax(1), ones)",
+        ),
+        "torch.zeros(2, 2, dtype=torch.float32)",
+        "torch.zeros_like(x)",
+    ),
+    "Tacotron's prenet": (
+        "GRD402",
+        "class GAP(nn.Module):\n    def forward(self, x):\n        return F.dropout(x)",
+        "Prenet",
+        "Postnet",
+    ),
+    "probabilities whose zeros are handled": (
+        "GRD605",
+        "def entropy(logits):\n    p = logits.softmax(1)\n"
+        "    return torch.where(p > GAP, -p * p.log(), 0).sum()",
+        "0",
+        "limit",
     ),
     "a range between two settings": (
         "GRD602",

@@ -6,11 +6,13 @@ import re
 
 from gradlint.analysis.context import Context
 from gradlint.analysis.data import MODE, Data, current
+from gradlint.analysis.flow import made_by
 from gradlint.analysis.names import Name
 from gradlint.analysis.values import Const, Func, Instance, Map, Partial, Seq, Value
 
 # A name never makes a finding, but a home-made switch such as `self.is_train` may excuse one.
 MODE_WORDS = re.compile(r"train|eval|test|infer|determin|predict", re.IGNORECASE)
+_ENTRIES = frozenset({"getitem"})
 
 
 def truth(value: Value) -> bool | None:
@@ -51,9 +53,9 @@ def _is_switch(test: Value) -> bool:
     """Whether a test reads the training mode, or a flag that forward's caller passes."""
     if type(test) is not Data:
         return False
-    if test.flags & MODE or test.op == "argument":
+    if test.flags & MODE or made_by(test, _ENTRIES).op == "argument":
         return True
-    return test.op in ("not", "and", "or") and any(map(_is_switch, test.inputs))
+    return test.op in ("not", "and", "or", "join") and any(map(_is_switch, test.inputs))
 
 
 def _implies_training(test: Value, outcome: bool) -> bool:

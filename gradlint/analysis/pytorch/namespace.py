@@ -49,10 +49,7 @@ def call(m: Machine, name: Name, arguments: Arguments) -> Value:
     if name.parent in _PLAIN:
         return ops.apply(m, name.last, arguments)
     if name.dotted.startswith(("torch.nn.", "torch.distributed.", "torch.testing.")):
-        result = calls.opaque_call(m, arguments)
-        if name.dotted == "torch.distributed.all_reduce":
-            result.op = "all_reduce"
-        return result
+        return calls.opaque_call(m, arguments)
     return ops.apply(m, name.dotted[len("torch.") :], arguments)
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from gradlint.analysis.data import ARRAY, INPUT, NUMBER, OPAQUE, TENSOR, TYPED, Data, leaves
-from gradlint.analysis.flow import consumers, made_by, reach
+from gradlint.analysis.data import ARRAY, INPUT, NUMBER, OPAQUE, PLACED, TENSOR, TYPED, Data, leaves
+from gradlint.analysis.flow import consumers, is_filled_by_a_kernel, made_by, reach
 from gradlint.analysis.pytorch.factories import is_uninitialised
 from gradlint.analysis.pytorch.shapes import is_basic_index
 from gradlint.analysis.queries import precision
+from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.words import words
-from gradlint.analysis.values import Const, Value
+from gradlint.analysis.values import UNKNOWN, Const, Seq
 
 _TO_PYTHON = words("item tolist python.float")
-_TAKES_ANY_DTYPE = precision.MIXING | precision.COMPARISONS | {"all_reduce"}
+_TAKES_ANY_DTYPE = precision.MIXING | precision.COMPARISONS
 
 
 def wraps_an_argument(made: Data) -> bool:
@@ -52,48 +53,75 @@ def is_widened(made: Data) -> bool:
     return any(u.op in ops.CASTS and (u.dtype == "float64" or u.flags & TYPED) for u in users)
 
 
-def is_scratch(made: Data) -> bool:
-    """Whether a buffer is only handed to unknown code, such as a compiled kernel."""
-    ends = _uses_beyond(precision.same_dtype(made))
-    return bool(ends) and all(user.op == "call" and user.dropped for user in ends)
+def is_kernel_buffer(made: Data) -> bool:
+    """Whether unknown code fills it. A compiled kernel may take nothing but float32."""
+    return is_uninitialised(made) and any(map(is_filled_by_a_kernel, precision.same_dtype(made)))
 
 
-def is_only_ranked(made: Data) -> bool:
-    """Whether all that comes of it is an index, as from `argmax`."""
-    ends = _uses_beyond(precision.same_dtype(made))
-    return bool(ends) and all(user.op in ops.RANKING for user in ends)
+def is_a_score(made: Data) -> bool:
+    """Whether a Module wraps in a list what another library made of its input, as a metric does."""
+    source = made.argument(0)
+    if type(source) is not Seq or not made.context.in_module_forward:
+        return False
+    are_unknown = all(type(v) is Data and _is_unknown_result(v) for v in leaves(source))
+    return are_unknown and holds_input_values(made)
 
 
-def is_harmless_constant(made: Data) -> bool:
-    """Whether each use converts it: a copy, or after a move to a device, arithmetic."""
-    carriers = precision.same_dtype(made)
-    ends = _uses_beyond(carriers)
-    is_moved = any(data.op == "move" for data in carriers)
-    is_placed = is_moved or any(data.op in ops.MOVES for data in carriers)
-    is_exact = is_uninitialised(made) or all(map(_is_number, leaves(made.arguments.values()[0])))
-
-    def converts(user: Data) -> bool:
-        if user.in_place and user.operand is not None and user.operand.dtype == "float32":
-            return True  # if the receiver's dtype is wrong, that is the fault
-        is_absorbed = is_placed and user.in_place and user.op in ops.ARITHMETIC
-        if is_exact and (is_absorbed or _is_copy(user)):
-            return True
-        return is_moved and user.op in _TAKES_ANY_DTYPE
-
-    is_used = bool(ends) or is_placed
-    return is_used and all(map(converts, ends)) and precision.dtype_clash(made) is None
+def _is_unknown_result(data: Data) -> bool:
+    return data.kind == OPAQUE and made_by(data, words("getitem")).op == "call"
 
 
-def _is_number(value: Value) -> bool:
-    return type(value) is Const or (type(value) is Data and value.kind == NUMBER)
+def harmful_use(made: Data) -> Evidence | None:
+    """Return a use in which its fixed dtype or device shows."""
+    if clash := precision.dtype_clash(made):
+        return clash.evidence
+    carriers = list(reach([made], _still_fixed))
+    inside = set(carriers)
+    uses = [(data, user) for data in carriers for user in consumers(data) if user not in inside]
+    is_moved = any(data.op == "move" or data.op in ops.MOVES for data in carriers)
+    for data, use in uses:
+        if use.op in ops.CASTS and holds_input_values(made):
+            return Evidence(use.site, "too late: the digits are gone")
+        if use.op == "return" and not (is_moved and _is_exact(made) and not made.flags & INPUT):
+            return Evidence(use.site, "it is returned")
+        takes_it = use.layer is not None and use.op != "module"
+        if (takes_it or _meets_input(use, besides=data)) and _shows(made, use, is_moved=is_moved):
+            return Evidence(use.site, "it meets a tensor that follows the input")
+    return None
+
+
+def _still_fixed(data: Data) -> list[Data]:
+    """Return the next steps that have nothing from the input to take a dtype or device from."""
+    return [
+        user
+        for user in consumers(data)
+        if precision.keeps_dtype(data, user)
+        or (user.op in ops.ARITHMETIC and not _meets_input(user, besides=data))
+    ]
+
+
+def _meets_input(step: Data, besides: Data) -> bool:
+    return any(other.flags & (TYPED | PLACED) for other in step.inputs if other is not besides)
+
+
+def _shows(made: Data, use: Data, *, is_moved: bool) -> bool:
+    if use.op in ("call", "join"):
+        return False  # unknown code may convert it
+    if holds_input_values(made):
+        return not (is_moved and use.op == "module")
+    if use.in_place and use.dtype == "float32":
+        return False  # if the receiver's dtype is wrong, that is the fault
+    if _is_copy(use):
+        return not _is_exact(made)
+    return not (is_moved and use.op in _TAKES_ANY_DTYPE)
+
+
+def _is_exact(made: Data) -> bool:
+    """Whether it holds only plain numbers. An array may have digits that float32 drops."""
+    values = [] if is_uninitialised(made) else leaves(made.argument(0) or UNKNOWN)
+    return all(type(v) is Const or (type(v) is Data and v.kind == NUMBER) for v in values)
 
 
 def _is_copy(step: Data) -> bool:
     """These take values of any dtype, on any device. Assignment through a mask does not."""
     return step.op == "copy" or (step.op == "setitem" and is_basic_index(step.argument(1)))
-
-
-def _uses_beyond(carriers: list[Data]) -> list[Data]:
-    """Return the operations that take one of these tensors, and are not among them."""
-    inside = set(carriers)
-    return [user for data in carriers for user in consumers(data) if user not in inside]

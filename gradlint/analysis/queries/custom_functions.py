@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradlint.analysis.context import FUNCTION_BACKWARD
-from gradlint.analysis.data import TENSOR, Data, alternatives, data_in
+from gradlint.analysis.data import TENSOR, Data, alternatives, data_in, leaves
 from gradlint.analysis.facts import CustomFunction, Return
-from gradlint.analysis.flow import first_version, is_alias_of
+from gradlint.analysis.flow import first_version, is_alias_of, is_filled_by_a_kernel
 from gradlint.analysis.interpreter.following import decorators
 from gradlint.analysis.tables import dtypes
 from gradlint.analysis.values import Func, Seq, Value, is_none
@@ -40,12 +40,21 @@ def _is_one_tensor(value: Value) -> bool:
 
 def backward_can_run(function: CustomFunction) -> bool:
     """It never does when no output is differentiable."""
+    # A kernel's results may be indexes, and a backward that computes nothing says that they are.
+    tensors = output_tensors(function)
+    is_stub = not computes_something(function) and not any(map(_has_gradients, function.gradients))
+    if is_stub and tensors and all(map(is_filled_by_a_kernel, tensors)):
+        return False
     for result in function.outputs:
         outputs = result.value.items if type(result.value) is Seq else (result.value,)
         floats = [v for v in outputs if not (type(v) is Data and v.dtype in dtypes.DISCRETE)]
         if len(floats) > len(function.non_differentiable):
             return True
     return False
+
+
+def _has_gradients(result: Return) -> bool:
+    return not all(map(is_none, leaves(result.value)))
 
 
 def computes_something(function: CustomFunction) -> bool:

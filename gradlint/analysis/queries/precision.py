@@ -48,7 +48,7 @@ def is_default_tensor(data: Data) -> bool:
     return data.defaulted and data.dtype == "float32" and data.origin is data
 
 
-def _keeps_dtype(data: Data, user: Data) -> bool:
+def keeps_dtype(data: Data, user: Data) -> bool:
     if user.op == "join" and _is_skipped_loop(data, user):
         return False
     if user.op in ("join", "and", "or") or (user.in_place and user.operand is data):
@@ -67,20 +67,22 @@ def _is_skipped_loop(data: Data, join: Data) -> bool:
 
 def same_dtype(start: Data) -> list[Data]:
     """Return a tensor and what is computed from it without a change of dtype."""
-    return list(reach([start], lambda d: (u for u in consumers(d) if _keeps_dtype(d, u))))
+    return list(reach([start], lambda d: (u for u in consumers(d) if keeps_dtype(d, u))))
 
 
 def _decided_by(start: Data) -> list[Data]:
     """Return those of `same_dtype` that are float32 through factories alone."""
 
     def steps(data: Data) -> Iterator[Data]:
-        return (u for u in consumers(data) if _keeps_dtype(data, u) and _decides(data, u))
+        return (u for u in consumers(data) if keeps_dtype(data, u) and _decides(data, u))
 
     return list(reach([start], steps))
 
 
 def _decides(data: Data, user: Data) -> bool:
-    if user.in_place or not (user.op in MIXING or user.op in ops.EQUAL_DTYPES):
+    if user.in_place:
+        return user.operand is data
+    if user.op not in MIXING and user.op not in ops.EQUAL_DTYPES:
         return True
     floats = [i for i in user.inputs if i.dtype in dtypes.FLOATS and not is_scalar(i)]
     if data.rank == 0 and any(other.rank for other in floats):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from gradlint.analysis.data import MODE, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import lineage
@@ -10,6 +12,8 @@ from gradlint.analysis.values import Value, as_number, is_constant, is_none
 
 ATTENTION = "scaled_dot_product_attention"
 _NUMPY_SEEDING = "numpy.random.seed"
+# Tacotron's prenet and Monte Carlo dropout. A name never makes a finding, but may excuse one.
+_ALWAYS_DROPS = re.compile(r"prenet|monte_?carlo|mc_?drop", re.IGNORECASE)
 
 
 def dropout_rate(step: Data) -> Value | None:
@@ -55,6 +59,12 @@ def belongs_to_a_module(step: Data) -> bool:
     func = step.context.func
     in_other_class = func is not None and func.owner is not None and not func.owner.is_module
     return step.context.in_module_forward and step.layer is None and not in_other_class
+
+
+def is_meant_to_stay_on(step: Data) -> bool:
+    """Whether its class is named for a method that keeps dropout on in inference."""
+    owner = step.context.func.owner if step.context.func else None
+    return owner is not None and bool(_ALWAYS_DROPS.search(owner.node.name.value))
 
 
 def may_be_switched_off(rate: Value | None) -> bool:

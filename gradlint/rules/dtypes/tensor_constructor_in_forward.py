@@ -34,9 +34,11 @@ class TensorConstructorInForward(Rule):
     - Empty sentinels, and `Tensor(t)` of a tensor.
     - Uninitialised tensors and constants that are cast afterwards.
     - Constants, lengths and noise that are moved to a device, and then only used in arithmetic.
+    - A constant that is moved and returned, such as a zero loss.
     - Constants that are only copied into another tensor, as in `flag.copy_(torch.Tensor([1]))`.
-    - Scratch buffers that only go to a kernel, and input that is converted after a type test.
-    - An argument of forward that is converted, and scores that only go to `argmax`.
+    - A tensor that is not seen to be returned, or to meet a layer or a tensor from the input.
+    - Buffers that a compiled kernel fills, and a Module that wraps another library's score.
+    - An argument of forward that is converted, and other input after a test of its type.
     - Annotations, `isinstance`, and anything in `__init__`.
 
     ## Fix
@@ -49,19 +51,19 @@ class TensorConstructorInForward(Rule):
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         built = [m for m in facts.ops(("Tensor", "FloatTensor")) if m.context.in_forward_code]
-        used = {made.site for made in built if made.users}
         # A forward that wraps what it is given converts it on purpose, whoever calls it.
         converting = {made.site for made in built if constructors.wraps_an_argument(made)}
         for made in built:
-            # One caller may take a path that leaves it unused; the others tell what it is for.
-            if made.site in used and not made.users:
-                continue
             if made.site in converting or _loses_nothing(made):
+                continue
+            harm = constructors.harmful_use(made)
+            if harm is None:
                 continue
             yield self.finding(
                 made.site,
                 f"`torch.{made.op}(...)` in forward code loses the input's dtype and device",
                 remedy="build it from an input, with x.new_tensor(...) or x.new_empty(...)",
+                evidence=[harm],
                 fix=_build_from_input(facts, made),
             )
 
@@ -69,14 +71,11 @@ class TensorConstructorInForward(Rule):
 def _loses_nothing(made: Data) -> bool:
     if _is_empty(made) or constructors.wraps_a_tensor(made) or converts_other_types(made):
         return True
-    if constructors.is_only_ranked(made):
+    if constructors.is_kernel_buffer(made) or constructors.is_a_score(made):
         return True
-    if is_uninitialised(made) and constructors.is_scratch(made):
-        return True
-    if constructors.holds_input_values(made):
-        # A cast cannot bring back the digits of data that has been through float32.
-        return precision.is_cast_later(made) and not constructors.is_widened(made)
-    return precision.is_cast_later(made) or constructors.is_harmless_constant(made)
+    # A cast cannot bring back the digits of data that has been through float32.
+    is_rounded = constructors.holds_input_values(made) and constructors.is_widened(made)
+    return precision.is_cast_later(made) and not is_rounded
 
 
 def _is_empty(made: Data) -> bool:

@@ -37,6 +37,7 @@ class FunctionalDropoutIgnoresMode(Rule):
     - Dropout under a test of `self.training`, or of a flag that forward is given.
     - `p=0`, and a rate that depends on the mode or on forward's caller.
     - Classes that are not Modules.
+    - Classes that are named for dropout that stays on, such as `Prenet` and `MCDropout`.
 
     ## Fix
     Adds `training=self.training`. Unsafe: the model's results change. Not offered outside the
@@ -58,7 +59,11 @@ class FunctionalDropoutIgnoresMode(Rule):
                 continue
             if step.op in ops.INACTIVE_BY_DEFAULT:
                 effect = "is never random, even in training"
-            elif randomness.used_only_in_training(step) or randomness.may_be_switched_off(rate):
+            elif (
+                randomness.used_only_in_training(step)
+                or randomness.may_be_switched_off(rate)
+                or randomness.is_meant_to_stay_on(step)
+            ):
                 continue
             else:
                 effect = "stays on under .eval()"

@@ -9,6 +9,7 @@ from gradlint.analysis.flow import made_by, only_picks_an_index
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
+from gradlint.analysis.values import as_number
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Edit, Fix
@@ -32,7 +33,7 @@ class LogOfSoftmax(Rule):
     ```
 
     ## Silent on
-    - An epsilon or a clamp between the two.
+    - An epsilon or a clamp between the two, and probabilities that are compared with 0.
     - The log of chosen entries, such as that of a sampled action.
     - A log that only picks an index, as for `argmax`.
     - Code under `no_grad`.
@@ -52,7 +53,7 @@ class LogOfSoftmax(Rule):
                 continue
             if log.context.no_grad or softmax.context.no_grad:
                 continue
-            if only_picks_an_index(log):
+            if only_picks_an_index(log) or _is_tested_for_zero(softmax):
                 continue
             yield self.finding(
                 log.site,
@@ -63,6 +64,11 @@ class LogOfSoftmax(Rule):
                 ],
                 fix=_merge(facts, log, softmax),
             )
+
+
+def _is_tested_for_zero(softmax: Data) -> bool:
+    tests = (user for user in softmax.users if user.op in ops.BOOLEAN)
+    return any(as_number(test.argument(1)) == 0 for test in tests)
 
 
 def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
