@@ -468,7 +468,7 @@ IDIOMS = {
     ),
     "a zero loss": (
         "GRD301",
-        module("", "return torch.Tensor([0])GAP"),
+        module("", "return x.exp(), torch.Tensor([0])GAP"),
         ".to(x.device)",
         "",
     ),
@@ -494,6 +494,12 @@ IDIOMS = {
         "    return torch.where(p > GAP, -p * p.log(), 0).sum()",
         "0",
         "limit",
+    ),
+    "a temperature from the settings": (
+        "GRD605",
+        "def loss(scores, config, tau=0.01):\n    return (scores / GAP).softmax(1).log().sum()",
+        "config.tau",
+        "tau",
     ),
     "a range between two settings": (
         "GRD602",

@@ -82,7 +82,9 @@ def harmful_use(made: Data) -> Evidence | None:
     for data, use in uses:
         if use.op in ops.CASTS and holds_input_values(made):
             return Evidence(use.site, "too late: the digits are gone")
-        if use.op == "return" and not (is_moved and _is_exact(made) and not made.flags & INPUT):
+        if use.op == "return":
+            if is_moved and _is_exact(made) and not made.flags & INPUT:
+                continue
             return Evidence(use.site, "it is returned")
         takes_it = use.layer is not None and use.op != "module"
         if (takes_it or _meets_input(use, besides=data)) and _shows(made, use, is_moved=is_moved):

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.data import TENSOR, Data, usual_value
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import made_by, only_picks_an_index
 from gradlint.analysis.scopes import import_table
@@ -35,6 +35,7 @@ class LogOfSoftmax(Rule):
     ## Silent on
     - An epsilon or a clamp between the two, and probabilities that are compared with 0.
     - The log of chosen entries, such as that of a sampled action.
+    - Logits that are divided by a temperature of unknown value.
     - A log that only picks an index, as for `argmax`.
     - Code under `no_grad`.
 
@@ -55,6 +56,8 @@ class LogOfSoftmax(Rule):
                 continue
             if only_picks_an_index(log) or _is_tested_for_zero(softmax):
                 continue
+            if _has_unknown_temperature(softmax):
+                continue
             yield self.finding(
                 log.site,
                 "log of a softmax is -inf, with a NaN gradient, once a probability underflows",
@@ -69,6 +72,12 @@ class LogOfSoftmax(Rule):
 def _is_tested_for_zero(softmax: Data) -> bool:
     tests = (user for user in softmax.users if user.op in ops.BOOLEAN)
     return any(as_number(test.argument(1)) == 0 for test in tests)
+
+
+def _has_unknown_temperature(softmax: Data) -> bool:
+    """Cosines in a contrastive loss, and logits softened for distillation, never underflow."""
+    logits = softmax.operand
+    return logits is not None and logits.op == "div" and usual_value(logits.argument(1)) is None
 
 
 def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
