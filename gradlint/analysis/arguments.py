@@ -15,7 +15,16 @@ KEYWORD_ONLY = 1 << 16
 class Arguments:
     """`loose` holds the positional arguments from a `*` of unknown length onwards."""
 
-    __slots__ = ("direct", "extends", "keywords", "loose", "open_keywords", "positional", "site")
+    __slots__ = (
+        "contested",
+        "direct",
+        "extends",
+        "keywords",
+        "loose",
+        "open_keywords",
+        "positional",
+        "site",
+    )
 
     def __init__(
         self, site: Site, positional: list[Value], keywords: dict[str, Value] | None = None
@@ -29,6 +38,8 @@ class Arguments:
         self.direct = False
         # It spells out the last of them, after those that a partial holds.
         self.extends = False
+        # The callee is one of several, so the call may never be made to this one.
+        self.contested = False
 
     def get(self, index: int, name: str = "") -> Value | None:
         """Return one argument: None if surely absent, unknown if a `*` or `**` may hold it."""
@@ -53,7 +64,7 @@ class Arguments:
         other = Arguments(self.site, positional, self.keywords if keywords is None else keywords)
         other.loose = self.loose
         other.open_keywords = self.open_keywords
-        other.direct = self.direct
+        other.direct, other.contested = self.direct, self.contested
         return other
 
     def after(self, receiver: Value) -> Arguments:

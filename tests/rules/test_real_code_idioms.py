@@ -501,6 +501,51 @@ IDIOMS = {
         "config.tau",
         "tau",
     ),
+    "a guard against a scale of zero": (
+        "GRD602",
+        "def f(x, scale=0.5):\n    return x.exp().clamp(max=GAP + 1e-9)",
+        "scale * 2",
+        "1",
+    ),
+    "a Function that is chosen with its arguments": (
+        "GRD203",
+        "class One(Function):\n    @staticmethod\n    def forward(ctx, x, n=1):\n"
+        "        return x * n\n    @staticmethod\n    def backward(ctx, g):\n        return g * 2\n"
+        "def f(x, many):\n    run = GAP\n    return run(x, 2) if many else run(x)",
+        "torch.mul if many else One.apply",
+        "One.apply",
+    ),
+    "a gradient from another stage": (
+        "GRD208",
+        "class Fn(Function):\n    @staticmethod\n    def forward(ctx, portal, x):\n"
+        "        ctx.portal, ctx.x = portal, x\n        return x * 0\n"
+        "    @staticmethod\n    def backward(ctx, g):\n        return None, ctx.portal.grad(GAP)",
+        "",
+        "ctx.x",
+    ),
+    "a write that hides from autograd": (
+        "GRD206",
+        "class Fn(Function):\n    @staticmethod\n    def forward(ctx, x):\n"
+        "        xGAP[0] = 1\n        return x\n"
+        "    @staticmethod\n    def backward(ctx, g):\n        return g",
+        ".data",
+        "",
+    ),
+    "a number that is saved as a tensor": (
+        "GRD301",
+        "class Fn(Function):\n    @staticmethod\n    def forward(ctx, x, k):\n"
+        "        ctx.save_for_backward(x, torch.FloatTensor([k]))\n        return x * k\n"
+        "    @staticmethod\n    def backward(ctx, g):\n        x, k = ctx.saved_tensors\n"
+        "        return g * kGAP, None",
+        ".item()",
+        "",
+    ),
+    "a library's own matmul": (
+        "GRD302",
+        module("", "return GAP.matmul(x, torch.eye(2))"),
+        "kernels()",
+        "torch",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

@@ -131,6 +131,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
 def _call_data(m: Machine, callee: Data, arguments: Arguments) -> Value:
     options = [option for option in callee.options if not is_none(option)]
     if any(type(option) not in (Data, Value) for option in options):
+        arguments.contested = len(options) > 1
         paths = [
             partial(call, m, option, arguments.replace(list(arguments.positional)))
             for option in options

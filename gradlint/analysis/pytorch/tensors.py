@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _VIEW_ATTRIBUTES = ("T", "mT", "data")
 _DESCRIBING = table.DESCRIPTIONS - {"size"} | {"ndim", "is_cuda", "is_leaf"}
+_PRODUCTS = ("matmul", "mm", "bmm")
 _TENSOR_EVIDENCE = table.TENSOR_ONLY_METHODS | {"size", "dim", "detach"}
 
 
@@ -62,6 +63,8 @@ def call_method(m: Machine, receiver: Value, name: str, arguments: Arguments) ->
         return m.integer if name == "numel" else calls.opaque_call(m, arguments)
     if kind == ARRAY and name not in ("item", "tolist"):
         return arrays.call(m, name, whole)
+    if kind == OPAQUE and name in _PRODUCTS and len(arguments.values()) > 1:
+        return calls.opaque_call(m, whole)  # a library's function, not a tensor's method
     stem = name.removesuffix("_")
     if type(receiver) is Data and kind == OPAQUE and not receiver.options:
         if name in MODULE_ONLY_METHODS:

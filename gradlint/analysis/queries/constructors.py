@@ -14,6 +14,14 @@ from gradlint.analysis.values import UNKNOWN, Const, Seq
 
 _TO_PYTHON = words("item tolist python.float")
 _TAKES_ANY_DTYPE = precision.MIXING | precision.COMPARISONS
+_COMBINING = _TAKES_ANY_DTYPE.union(
+    ops.EQUAL_DTYPES,
+    ops.WRITING,
+    ops.ELEMENTWISE_LOSSES,
+    ops.NORMS,
+    ops.IN_PLACE_METHODS,
+    {"module"},
+)
 
 
 def wraps_an_argument(made: Data) -> bool:
@@ -107,7 +115,7 @@ def _meets_input(step: Data, besides: Data) -> bool:
 
 
 def _shows(made: Data, use: Data, *, is_moved: bool) -> bool:
-    if use.op in ("call", "join"):
+    if use.op not in _COMBINING and use.layer is None:
         return False  # unknown code may convert it
     if holds_input_values(made):
         return not (is_moved and use.op == "module")

@@ -97,10 +97,10 @@ def _uses_gradient_of(step: Data, leaf: Data) -> bool:
     return step.op.startswith("optim.")
 
 
-def is_marked_input(data: Data) -> bool:
-    """Whether it is a plain tensor that was made to require grad, and not computed or learnt."""
-    steps = chain(data)
-    return all(step.op != "Parameter" for step in steps) and any(map(_is_leaf, steps))
+def has_weights_behind(data: Data) -> bool:
+    """Whether a gradient through it would reach a module or a parameter."""
+    steps = lineage(data)
+    return any(step.op in ("Parameter", "module") or step.layer is not None for step in steps)
 
 
 def copied_loss(made: Data) -> Data | None:

@@ -3,6 +3,7 @@ from itertools import takewhile
 
 import libcst as cst
 
+from gradlint.analysis.data import instances_in
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.pytorch.layers import FOLLOWS_MODE, spec_of
 from gradlint.analysis.queries import randomness
@@ -54,9 +55,10 @@ class LayerBuiltInForward(Rule):
                 continue
             if _is_kept(facts, layer) or any(holder.context.role for holder in layer.holders):
                 continue  # a container that is built around it is reported instead
+            if _wraps_an_old_layer(layer):
+                continue
             for held in layer.holds or ():
-                # A wrapper may be new, and the layer in it the one that `__init__` built.
-                if type(held) is not Instance or not held.context.role or _is_prepared(held):
+                if type(held) is not Instance or _is_prepared(held):
                     continue
                 spec = spec_of(held)
                 if spec is None or spec.op in _STARTS_AS_IDENTITY:
@@ -78,6 +80,11 @@ def _is_prepared(layer: Instance) -> bool:
     return layer.escaped or bool(
         layer.methods & {"train", "eval", "weight", "load_state_dict", "apply", "parameters"}
     )
+
+
+def _wraps_an_old_layer(layer: Instance) -> bool:
+    given = (held for value in layer.arguments.values() for held in instances_in(value))
+    return any(held.is_module and not held.context.role for held in given)
 
 
 def _is_kept(facts: Facts, layer: Instance) -> bool:

@@ -35,6 +35,7 @@ class GradOutputIgnored(Rule):
 
     ## Silent on
     - A backward that returns only None or zeros, or only raises.
+    - A gradient that is fetched from another object, as in `ctx.stage.receive()`.
     """
 
     code = "GRD208"
@@ -75,6 +76,8 @@ def _may_read_incoming(function: CustomFunction, node: cst.FunctionDef | cst.Lam
 def _is_computed(data: Data) -> bool:
     """Whether it depends on what forward was given, and is not known to be zero."""
     made = made_by(data)
+    if made.op == "call" and type(made.site.node) is cst.Call and not made.site.node.args:
+        return False  # fetched from elsewhere, as pipelines pass gradients between stages
     is_zero = made.op in (*ops.ZERO_FACTORIES, "zero") or is_uninitialised(made)
     scaled_to_zero = made.op == "mul" and any(is_constant(v, 0) for v in made.arguments.values())
     return (

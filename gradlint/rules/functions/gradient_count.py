@@ -58,6 +58,8 @@ class GradientCount(Rule):
             function = use.function
             if use.how != "apply" or not use.context.records_graph or use.context.expects_error:
                 continue
+            if use.arguments.contested:
+                continue  # the test that chose the Function may also choose the arguments
             counts = [custom_functions.returned(result) for result in function.gradients]
             if not counts or None in counts or not custom_functions.backward_can_run(function):
                 continue

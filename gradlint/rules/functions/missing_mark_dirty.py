@@ -6,9 +6,10 @@ from gradlint.analysis import syntax
 from gradlint.analysis.context import FUNCTION_FORWARD
 from gradlint.analysis.data import Data, data_in
 from gradlint.analysis.facts import CustomFunction, Facts, Return
-from gradlint.analysis.flow import first_version
+from gradlint.analysis.flow import first_version, made_by
 from gradlint.analysis.queries import custom_functions
 from gradlint.analysis.scopes import Bindings
+from gradlint.analysis.tables import ops
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Edit, Fix
@@ -39,6 +40,7 @@ class MissingMarkDirty(Rule):
     ## Silent on
     - A name that is rebound to a fresh tensor first.
     - Inputs that are not returned, such as running statistics and output buffers.
+    - A change through `.data`, which hides it from autograd on purpose.
 
     ## Fix
     Calls `mark_dirty` before the `return`. Unsafe: torch then refuses a leaf that requires grad.
@@ -69,6 +71,7 @@ def _changed_and_returned(function: CustomFunction) -> Iterator[tuple[Data, Data
             c
             for c in custom_functions.changes_to(function, tensor)
             if c.context.role == FUNCTION_FORWARD
+            and made_by(first_version(c), ops.VIEWS).op != "data"
         ]
         is_returned = any(_returns_changed(result, tensor) for result in function.outputs)
         if changes and is_returned and not custom_functions.is_marked(tensor, marked):

@@ -75,7 +75,7 @@ def _need_of_gradient(made: Data, carrier: Data) -> Data | None:
     if remarked and gradients.is_differentiated_by(made):
         return None
     is_from_array = any(source.kind == ARRAY for source in made.inputs)
-    is_renewed = is_from_array and gradients.is_marked_input(carrier)
+    is_renewed = is_from_array and not gradients.has_weights_behind(carrier)
     return gradients.wanted_at(made) or (None if is_renewed else remarked)
 
 

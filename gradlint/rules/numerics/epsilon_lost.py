@@ -14,6 +14,7 @@ from gradlint.rules.base import Diagnostic, Rule
 
 _GUARDED_BY_TINY = ops.CLAMPS | {"add", "maximum"}
 _GUARDED = ops.CLAMPS | words("add sub mul maximum minimum")
+_LARGEST_MARGIN = 1e-6
 
 
 class EpsilonLost(Rule):
@@ -46,7 +47,7 @@ class EpsilonLost(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for step in facts.ops(_GUARDED):
             for value in step.arguments.values():
-                guard = None if _is_between_settings(value) else usual_value(value)
+                guard = None if _depends_on_a_setting(value) else usual_value(value)
                 loss = _lost(guard, step) if guard and type(guard.value) is float else None
                 if guard is None or loss is None or not _may_be_float32(step):
                     continue
@@ -60,11 +61,12 @@ class EpsilonLost(Rule):
                 )
 
 
-def _is_between_settings(value: Value) -> bool:
-    """`high - low` is no guard, whatever their defaults are."""
+def _depends_on_a_setting(value: Value) -> bool:
+    """`high - low` is no guard, and `scale + 1e-9` guards against a scale other than the usual."""
     if type(value) is not Data or value.op not in ("add", "sub"):
         return False
-    return not any(type(operand) is Const for operand in value.arguments.values())
+    literals = [abs(as_number(v) or 0) for v in value.arguments.values() if type(v) is Const]
+    return not literals or (value.op == "add" and literals[0] < _LARGEST_MARGIN)
 
 
 def _single(number: float) -> float:
