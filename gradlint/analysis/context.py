@@ -23,6 +23,7 @@ class Context:
         "calls",
         "doubt",
         "expects_error",
+        "for_one_caller",
         "func",
         "guarded",
         "no_grad",
@@ -35,6 +36,8 @@ class Context:
         # The kind of forward code, and the Module or ctx that it belongs to.
         self.role = ""
         self.owner: Instance | None = None
+        # A Module's forward has the arguments of one call, and not symbols for all.
+        self.for_one_caller = False
         self.func: Func | None = None
         # The followed calls that led here, outermost first.
         self.calls: tuple[Site, ...] = ()
@@ -51,6 +54,7 @@ class Context:
         other = Context.__new__(Context)
         other.role = self.role
         other.owner = self.owner
+        other.for_one_caller = self.for_one_caller
         other.func = self.func
         other.calls = self.calls
         other.doubt = self.doubt

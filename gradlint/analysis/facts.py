@@ -134,7 +134,13 @@ class Facts:
         by_name = self._by_name
         for name in sorted(by_name.keys() & names):
             # A run for all inputs comes before one for a caller's, so that its finding is kept.
-            yield from sorted(by_name[name], key=_is_for_one_caller)
+            yield from sorted(by_name[name], key=lambda step: step.context.for_one_caller)
+
+    def ops_for_all_inputs(self, names: Iterable[str]) -> Iterator[Data]:
+        """As `ops`, without one caller's run of a line of forward that was run for all inputs."""
+        steps = [step for step in self.ops(names) if step.context.in_forward_code]
+        general = {step.site for step in steps if not step.context.for_one_caller}
+        return (s for s in steps if not s.context.for_one_caller or s.site not in general)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Data]]:
@@ -158,8 +164,3 @@ class Facts:
         """Each node's parent. It costs a walk of the file, so ask only about a likely finding."""
         nodes = syntax.walk(self.source.tree)
         return {child: node for node in nodes for child in syntax.children(node)}
-
-
-def _is_for_one_caller(step: Data) -> bool:
-    owner = step.context.owner
-    return owner is not None and owner.is_module and not owner.symbolic

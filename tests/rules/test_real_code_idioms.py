@@ -546,6 +546,34 @@ IDIOMS = {
         "kernels()",
         "torch",
     ),
+    "a rate that each caller of forward chooses": (
+        "GRD402",
+        module("self.keep = setting", "return F.dropout(x, 1 - GAP)", "x, keep")
+        + "    def loss(self, x):\n        return self.forward(x, self.keep)",
+        "keep",
+        "self.keep",
+    ),
+    "noise with a learnt strength": (
+        "GRD302",
+        module("", "return x + torch.GAP(2, 2) * x.std()"),
+        "randn",
+        "ones",
+    ),
+    "a filter that is kept in two forms": (
+        "GRD304",
+        module(
+            "self.taps = torch.ones(2)\nself.bank = self.taps.repeat(2, 1)",
+            "return x GAP self.bank",
+        ),
+        "*",
+        "@",
+    ),
+    "a size among the keyword arguments": (
+        "GRD302",
+        module("", "w = torch.zeros(2, 2)\nw[0] = 1 / GAP\nreturn w", "x, **options"),
+        "options.pop('size', len(x))",
+        "x",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

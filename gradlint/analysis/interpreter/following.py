@@ -71,6 +71,7 @@ def call(m: Machine, func: Func, arguments: Arguments) -> Value:
     if type(receiver) is Instance and receiver.is_module:
         name = syntax.function_name(func.node)
         if name == "forward" and context.role in ("", MODULE_FORWARD):
+            context.for_one_caller = context.for_one_caller or not context.role
             context.role, context.owner = MODULE_FORWARD, receiver
     m.callers.append(arguments)
     frame = run(m, func, bind_arguments(m, func, arguments), context, keeps_changes=True)

@@ -24,20 +24,14 @@ _COMBINING = _TAKES_ANY_DTYPE.union(
 )
 
 
-def wraps_an_argument(made: Data) -> bool:
-    """Whether it is built from what forward is given, or from an entry of that."""
-    source = made.argument(0)
-    if type(source) is not Data or source.kind != OPAQUE:
-        return False
-    return made_by(source, words("getitem attribute")).op == "argument"
-
-
 def wraps_a_tensor(made: Data) -> bool:
-    """What follows the input's dtype, and has not been through NumPy, is taken to be one."""
+    """What forward is given, or what follows its dtype outside NumPy, is taken to be one."""
     source = made.argument(0)
     if type(source) is not Data or source.kind not in (TENSOR, OPAQUE):
         return False
-    return source.kind == TENSOR or (bool(source.flags & TYPED) and not holds_input_values(made))
+    if source.kind == TENSOR or made_by(source, words("getitem attribute")).op == "argument":
+        return True
+    return bool(source.flags & TYPED) and not holds_input_values(made)
 
 
 def holds_input_values(made: Data) -> bool:

@@ -127,11 +127,21 @@ def _bounds(factory: Data) -> list[Data]:
 
 
 def _follows_input(data: Data) -> bool:
+    if not (data.flags & TYPED and data.flags & INPUT):
+        return False
+    sources = reach([data], lambda step: step.inputs if _may_be_plain_arithmetic(step) else ())
+    return any(_is_no_plain_number(step) for step in sources if not _may_be_plain_arithmetic(step))
+
+
+def _may_be_plain_arithmetic(step: Data) -> bool:
+    return step.kind == OPAQUE and (step.op in ops.ARITHMETIC or step.op in ("neg", "join"))
+
+
+def _is_no_plain_number(data: Data) -> bool:
     # An optional argument that is never used as a tensor may be a Python number.
     node = data.site.node
-    is_required = type(node) is cst.Param and node.default is None
-    is_tensor = data.kind == TENSOR or (data.kind != NUMBER and (bool(data.inputs) or is_required))
-    return bool(data.flags & TYPED and data.flags & INPUT) and is_tensor
+    is_required = type(node) is cst.Param and node.default is None and node.star != "**"
+    return data.kind == TENSOR or (data.kind != NUMBER and (bool(data.inputs) or is_required))
 
 
 def _is_typed_by_itself(data: Data, inside: set[Data]) -> bool:
@@ -165,7 +175,9 @@ def _clash(data: Data, user: Data, inside: set[Data]) -> Clash | None:
         written = [value for value in _written(user) if value in partners and _follows_input(value)]
         if written and (user.in_place or user.op in ops.WRITING):
             return Clash(user, written[0], "values computed from the input are stored in it")
-    if user.op in ops.ARITHMETIC and data.rank is not None:
+    # Noise has no digits to lose.
+    is_noise = data.origin is not None and data.origin.op in ops.RANDOM
+    if user.op in ops.ARITHMETIC and data.rank is not None and not is_noise:
         scalar = next((p for p in partners if p.rank == 0 and _follows_input(p)), None)
         if scalar is not None:
             return Clash(user, scalar, "its dtype wins over that of a 0-dim value from the input")

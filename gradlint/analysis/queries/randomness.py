@@ -58,7 +58,11 @@ def belongs_to_a_module(step: Data) -> bool:
     """Whether a functional call is in a Module's forward code, and not in another kind of class."""
     func = step.context.func
     in_other_class = func is not None and func.owner is not None and not func.owner.is_module
-    return step.context.in_module_forward and step.layer is None and not in_other_class
+    # A class that calls its own forward may pass one rate in training and another in eval.
+    owner = step.context.owner
+    is_own_call = step.context.for_one_caller and owner is not None and owner.symbolic
+    is_functional = step.context.in_module_forward and step.layer is None
+    return is_functional and not in_other_class and not is_own_call
 
 
 def is_meant_to_stay_on(step: Data) -> bool:

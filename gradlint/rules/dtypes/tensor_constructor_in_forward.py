@@ -50,11 +50,8 @@ class TensorConstructorInForward(Rule):
     name = "tensor-constructor-in-forward"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        built = [m for m in facts.ops(("Tensor", "FloatTensor")) if m.context.in_forward_code]
-        # A forward that wraps what it is given converts it on purpose, whoever calls it.
-        converting = {made.site for made in built if constructors.wraps_an_argument(made)}
-        for made in built:
-            if made.site in converting or _loses_nothing(made):
+        for made in facts.ops_for_all_inputs(("Tensor", "FloatTensor")):
+            if _loses_nothing(made):
                 continue
             harm = constructors.harmful_use(made)
             if harm is None:

@@ -65,7 +65,9 @@ class TensorNotRegistered(Rule):
             # `self.w = self.w.to(device)` repeats the fault of the line that made `w`.
             fault = (owner, assignment.name, value.origin)
             clash = None if fault in reported else precision.dtype_clash(value)
-            if clash is not None and clash.step.context.owner is owner:
+            if clash is None or clash.step.context.owner is not owner:
+                continue
+            if not _is_used_through_another(facts, assignment, value, clash.step):
                 reported.add(fault)
                 yield self.finding(
                     assignment.site,
@@ -79,6 +81,16 @@ class TensorNotRegistered(Rule):
 def _may_be_registered(value: Data) -> bool:
     """A value that is computed from a parameter is GRD503's concern."""
     return any(step.op in ("Parameter", "Buffer", "parameter", "buffer") for step in lineage(value))
+
+
+def _is_used_through_another(facts: Facts, assignment: Assignment, value: Data, use: Data) -> bool:
+    """Whether forward uses an attribute that `__init__` computes from this one."""
+    later = set(precision.same_dtype(value)[1:]) & set(lineage(use))
+    return any(
+        other.value in later and other.name != assignment.name and not other.context.role
+        for other in facts.assignments
+        if type(other.value) is Data and other.owner is assignment.owner
+    )
 
 
 def _follows_module_init(facts: Facts, statement: cst.CSTNode) -> bool:
