@@ -64,13 +64,12 @@ def consumers(data: Data) -> list[Data]:
 def only_picks_an_index(data: Data) -> bool:
     """Whether its one use is `argmax` or the like, or a `max` of which only the index is used."""
 
-    def picks(user: Data) -> bool:
-        if user.op in ops.SELECTING or user.op in ops.SORTING:
-            return only_picks_an_index(user)
-        return user.op in ops.RANKING
+    def selections(step: Data) -> list[Data]:
+        return [u for u in consumers(step) if u.op in ops.SELECTING or u.op in ops.SORTING]
 
-    users = consumers(data)
-    return bool(users) and all(map(picks, users))
+    picking = ops.RANKING | ops.SELECTING | ops.SORTING
+    uses = (consumers(step) for step in reach([data], selections))
+    return all(users and all(user.op in picking for user in users) for users in uses)
 
 
 def is_filled_by_a_kernel(data: Data) -> bool:

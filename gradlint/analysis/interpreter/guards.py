@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from gradlint.analysis.context import Context
 from gradlint.analysis.data import MODE, Data, current
-from gradlint.analysis.flow import made_by
+from gradlint.analysis.flow import made_by, reach
 from gradlint.analysis.names import Name
 from gradlint.analysis.values import Const, Func, Instance, Map, Partial, Seq, Value
 
@@ -51,20 +52,24 @@ def after_jump(context: Context, test: Value, jumped_when: bool) -> Context:
 
 def _is_switch(test: Value) -> bool:
     """Whether a test reads the training mode, or a flag that forward's caller passes."""
-    if type(test) is not Data:
-        return False
-    if test.flags & MODE or made_by(test, _ENTRIES).op == "argument":
-        return True
-    return test.op in ("not", "and", "or", "join") and any(map(_is_switch, test.inputs))
+    parts = reach([test], _parts) if type(test) is Data else ()
+    return any(part.flags & MODE or made_by(part, _ENTRIES).op == "argument" for part in parts)
+
+
+def _parts(test: Data) -> Sequence[Data]:
+    if test.op == "join":
+        return [option for option in test.options if type(option) is Data]
+    return test.inputs if test.op in ("not", "and", "or") else ()
 
 
 def _implies_training(test: Value, outcome: bool) -> bool:
-    if type(test) is not Data:
-        return False
-    if test.op == "training":
-        return outcome
-    if test.op == "not":
-        return any(_implies_training(inner, not outcome) for inner in test.inputs)
-    if test.op == ("and" if outcome else "or"):
-        return any(_implies_training(inner, outcome) for inner in test.inputs)
+    pending = [(test, outcome)] if type(test) is Data else []
+    seen = set(pending)
+    for part, holds in pending:
+        if part.op == "training" and holds:
+            return True
+        if part.op in ("not", "and" if holds else "or"):
+            inner = {(each, holds != (part.op == "not")) for each in part.inputs} - seen
+            seen |= inner
+            pending += inner
     return False

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradlint.analysis.context import FUNCTION_BACKWARD
 from gradlint.analysis.data import TENSOR, Data, alternatives, data_in, leaves
 from gradlint.analysis.facts import CustomFunction, Return
-from gradlint.analysis.flow import first_version, is_alias_of, is_filled_by_a_kernel
+from gradlint.analysis.flow import first_version, is_alias_of, is_filled_by_a_kernel, reach
 from gradlint.analysis.interpreter.following import decorators
 from gradlint.analysis.tables import dtypes
 from gradlint.analysis.values import Func, Seq, Value, is_none
@@ -32,10 +32,10 @@ def returned(result: Return) -> tuple[Value, ...] | None:
 
 
 def _is_one_tensor(value: Value) -> bool:
-    if type(value) is not Data:
-        return False
-    is_product = value.op in ("mul", "div", "neg", "sub") and not value.options
-    return value.kind == TENSOR or (is_product and any(map(_is_one_tensor, value.inputs)))
+    def factors(step: Data) -> tuple[Data, ...]:
+        return step.inputs if step.op in ("mul", "div", "neg", "sub") and not step.options else ()
+
+    return type(value) is Data and any(step.kind == TENSOR for step in reach([value], factors))
 
 
 def backward_can_run(function: CustomFunction) -> bool:
