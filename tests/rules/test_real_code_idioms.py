@@ -548,6 +548,19 @@ IDIOMS = {
         "scale * 2",
         "1",
     ),
+    "a margin for float64, as a setting": (
+        "GRD602",
+        "class Ball:\n    def __init__(self, eps=GAP):\n        self.eps = eps\n"
+        "    def angle(self, x):\n        return x.clamp(max=1 - self.eps).acos()",
+        "1e-12",
+        "1e-8",
+    ),
+    "a margin for float64, in a file that uses it": (
+        "GRD602",
+        "DTYPE = torch.GAP\ndef angle(x):\n    return x.clamp(max=1 - 1e-12).acos()",
+        "float64",
+        "float32",
+    ),
     "a range between two settings": (
         "GRD602",
         "def f(x, low=1e-14, high=1):\n    return x.sigmoid() * (GAP - low)",

@@ -1,7 +1,7 @@
 import struct
 from collections.abc import Iterator
 
-from gradlint.analysis.data import ARRAY, NUMBER, TENSOR, Data, usual_value
+from gradlint.analysis.data import ARRAY, NUMBER, SETTING, TENSOR, Data, usual_value
 from gradlint.analysis.facts import (
     Facts,
 )
@@ -15,6 +15,7 @@ from gradlint.rules.base import Diagnostic, Rule
 _GUARDED_BY_TINY = ops.CLAMPS | {"add", "maximum"}
 _GUARDED = ops.CLAMPS | words("add sub mul maximum minimum")
 _LARGEST_MARGIN = 1e-6
+_FLOAT64_MARGIN = 1e-12
 
 
 class EpsilonLost(Rule):
@@ -39,6 +40,9 @@ class EpsilonLost(Rule):
     ## Silent on
     - Tensors that are known to be float64, NumPy arrays and plain Python arithmetic.
     - `1 - p + 1e-8`, which adds the guard last and works.
+    - A margin of 1e-12 or less that is a constructor's setting, or in a file that names
+      `torch.float64`.
+    - A guard that is added to a setting, which may be 0.
     """
 
     code = "GRD602"
@@ -50,6 +54,8 @@ class EpsilonLost(Rule):
                 guard = None if _depends_on_a_setting(value) else usual_value(value)
                 loss = _lost(guard, step) if guard and type(guard.value) is float else None
                 if guard is None or loss is None or not _may_be_float32(step):
+                    continue
+                if _is_sized_for_float64(facts, value, guard):
                     continue
                 # A constant from elsewhere is reported where it is used.
                 site = guard.site if guard.site and guard.parts else None
@@ -67,6 +73,13 @@ def _depends_on_a_setting(value: Value) -> bool:
         return False
     literals = [abs(as_number(v) or 0) for v in value.arguments.values() if type(v) is Const]
     return not literals or (value.op == "add" and literals[0] < _LARGEST_MARGIN)
+
+
+def _is_sized_for_float64(facts: Facts, value: Value, guard: Const) -> bool:
+    """Scientific code takes its dtype from the caller, and picks margins for float64."""
+    margin = min(abs(as_number(part) or 0) for part in guard.parts or (guard,))
+    is_setting = type(value) is Data and bool(value.flags & SETTING)
+    return margin <= _FLOAT64_MARGIN and (is_setting or "torch.float64" in facts.source.text)
 
 
 def _single(number: float) -> float:
