@@ -16,10 +16,7 @@ from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.words import words
 
-_PASSING = words(
-    """join move getitem detach data Variable Tensor FloatTensor requires_grad saved escape
-    write_through"""
-)
+_PASSING = words("join move getitem detach data Variable requires_grad saved escape write_through")
 _UNARY = _PASSING.union(
     ops.RANDOM_FILLS, ops.VIEWS, ops.MOVES, ops.ELEMENTWISE, ops.REARRANGING
 ).union(ops.FLOATING, ops.ACCUMULATING, ops.SPLITS)
@@ -56,7 +53,7 @@ def keeps_dtype(data: Data, user: Data) -> bool:
     if user.op in MIXING or (user.op in ops.EQUAL_DTYPES and user.layer is None):
         others = [other for other in user.inputs if other is not data and not is_scalar(other)]
         return all(other.dtype is not None and other.dtype != "float64" for other in others)
-    return user.op in _UNARY and user.operand is data
+    return (user.op in _UNARY or user.op in ("Tensor", "FloatTensor")) and user.operand is data
 
 
 def _is_skipped_loop(data: Data, join: Data) -> bool:
