@@ -36,6 +36,7 @@ class FactoryDropsDtype(Rule):
     - Arithmetic, `cat` and `where` with dimensioned tensors, which promote.
     - Masks, indexes, counters and 0-dim accumulators.
     - An explicit dtype, or a later cast.
+    - Random noise that is scaled by a 0-dim tensor.
 
     ## Fix
     Adds the dtype, and the device if none is given, of a tensor in scope that the result meets.

@@ -41,6 +41,8 @@ class GradientCount(Rule):
     - Surplus `None`s at the end, and results of unknown length.
     - A Function whose outputs are all non-differentiable.
     - Optional inputs that no call passes, and branches that serve different calls.
+    - A backward that only returns None, where a compiled kernel fills the outputs.
+    - A call to one of several Functions, chosen by a test.
 
     ## Fix
     Adds the missing `None`s, when all the arguments left over are known not to be tensors. Safe:

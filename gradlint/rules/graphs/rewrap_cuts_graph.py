@@ -42,6 +42,7 @@ class RewrapCutsGraph(Rule):
     - Outside forward code, a tensor that is fed to a model as data, as from a replay buffer.
     - An explicit `detach()` that makes a fresh leaf, unless `backward` is called on that very leaf.
     - A new leaf whose own gradient is used, as in an adversarial attack, and a new `Parameter`.
+    - An item that is unpacked from a module's result, and is not known to be a tensor.
     - Code under `no_grad` or in a Function's forward.
     """
 
