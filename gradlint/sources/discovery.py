@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from gradlint.sources import gitignore
 
 _SUFFIXES = (".py", ".ipynb")
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
-
-
-class _Gitignore(NamedTuple):
-    folder: Path
-    spec: GitIgnoreSpec
-
-    def verdict(self, path: Path, is_folder: bool) -> bool | None:
-        relative = path.relative_to(self.folder).as_posix()
-        return self.spec.check_file(relative + "/" * is_folder).include
 
 
 def absolute(path: str | Path) -> Path:
@@ -55,13 +42,15 @@ def walk(top: Path, is_excluded: Callable[[Path], bool]) -> Iterator[Path]:
             continue
         if folder != top and not _ENVIRONMENT_MARKS.isdisjoint(entries):
             continue
+        if ".git" in entries:
+            gitignores = gitignore.of_repository(folder)
         if ".gitignore" in entries:
-            gitignores = gitignores + _read_gitignore(folder / ".gitignore", folder)
+            gitignores = gitignores + gitignore.of_folder(folder)
         for name, is_folder in entries.items():
             if name == ".git" or not (is_folder or name.endswith(_SUFFIXES)):
                 continue
             path = folder / name
-            if _is_ignored(path, is_folder, gitignores) or is_excluded(path):
+            if gitignore.is_ignored(path, is_folder, gitignores) or is_excluded(path):
                 continue
             if is_folder:
                 pending.append((path, gitignores))
@@ -69,39 +58,15 @@ def walk(top: Path, is_excluded: Callable[[Path], bool]) -> Iterator[Path]:
                 yield path
 
 
-def _is_ignored(path: Path, is_folder: bool, gitignores: list[_Gitignore]) -> bool:
-    verdicts = (gitignore.verdict(path, is_folder) for gitignore in reversed(gitignores))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-def _gitignores_above(top: Path) -> list[_Gitignore]:
+def _gitignores_above(top: Path) -> list[gitignore.IgnoreFile]:
     root = repository_root(top)
     if root is None:
         return []
-    found = _read_gitignore(root / ".git" / "info" / "exclude", root)
-    for folder in reversed(top.parents):
-        if folder.is_relative_to(root):
-            found += _read_gitignore(folder / ".gitignore", folder)
-    # Whoever names an ignored folder wants it checked.
-    return [each for each in found if each.folder == top or not each.verdict(top, True)]
-
-
-def _read_gitignore(file: Path, folder: Path) -> list[_Gitignore]:
-    try:
-        data = file.read_bytes() if file.is_file() else b""
-    except OSError:
-        return []
-    lines = [os.fsdecode(line) for line in data.removeprefix(b"\xef\xbb\xbf").splitlines()]
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    if not lines:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    with contextlib.suppress(ValueError, re.error):
-        return [_Gitignore(folder, GitIgnoreSpec.from_lines(lines))]
-    patterns = []
-    for line in lines:
-        with contextlib.suppress(ValueError, re.error):  # git, too, passes over a malformed line
-            GitIgnoreSpec.from_lines([line])
-            patterns.append(line)
-    return [_Gitignore(folder, GitIgnoreSpec.from_lines(patterns))]
+    found = gitignore.of_repository(root)
+    for folder in reversed((top, *top.parents)):
+        if folder != root and folder.is_relative_to(root):
+            found += gitignore.of_folder(folder.parent)
+            if gitignore.is_ignored(folder, True, found):
+                # Whoever names an ignored folder wants it checked.
+                found = [file for file in found if not file.verdict(folder, True)]
+    return found

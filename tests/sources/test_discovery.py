@@ -17,7 +17,7 @@ def fill(workspace, *names):
 def test_a_walk_takes_modules_and_notebooks_and_skips_environments(workspace):
     fill(workspace, "a.py", "b.ipynb", "c.txt", "build/d.py", ".venv/e.py", "env/f.py")
     fill(workspace, "env/pyvenv.cfg", "conda/conda-meta/history", "conda/g.py")
-    fill(workspace, ".ipynb_checkpoints/b.ipynb")
+    fill(workspace, ".ipynb_checkpoints/b.ipynb", "._a.py", "build/._b.ipynb")
     assert checked(workspace) == ["a.py", "b.ipynb", "build/d.py"]
     assert checked(workspace, "c.txt", "env", "a.py", "./a.py") == ["a.py", "c.txt", "env/f.py"]
 
