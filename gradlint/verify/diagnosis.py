@@ -19,6 +19,7 @@ from gradlint.verify.experiments import (
     randomness,
     step_size,
 )
+from gradlint.verify.lab.compiler import compiler_aside
 from gradlint.verify.lab.probe import Probe
 from gradlint.verify.lab.sandbox import Sandbox
 from gradlint.verify.lab.sites import NOWHERE
@@ -54,7 +55,8 @@ class Check:
 def guarded(experiments: Callable[[], Verdict]) -> Verdict:
     """Whatever goes wrong in an experiment, the user's run goes on."""
     try:
-        return experiments()
+        with compiler_aside():
+            return experiments()
     except Exception as raised:
         cause = error.cause_of(raised)
         return Verdict(causes=legacy_function.explain(raised) or [cause])

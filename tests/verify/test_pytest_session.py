@@ -57,3 +57,60 @@ def test_without_the_flag_nothing_is_loaded(run):
     test = "import sys\ndef test(): assert not {'torch', 'gradlint.verify'} & set(sys.modules)\n"
     done = run(test)
     assert (done.returncode, "= gradlint =" in done.stdout) == (0, False)
+
+
+COMPILED = """\
+import pytest, torch
+from torch.autograd import gradcheck, gradgradcheck
+
+def point():
+    return torch.tensor([0.3, 0.7], dtype=torch.float64, requires_grad=True)
+
+@torch.compile(backend="aot_eager")
+def cube(x):
+    return x.sin() ** 3
+
+def test_first_order():
+    assert gradcheck(cube, point())
+
+def test_second_order_fails_as_the_backend_has_none():
+    assert gradgradcheck(cube, point())
+
+@torch.compile(backend="eager")
+def scale(x):
+    return x * 3 if torch.compiler.is_compiling() else x * 2
+
+def test_scale():
+    assert gradcheck(scale, point())
+
+def test_the_eager_value_fails():
+    assert torch.equal(scale(point()), point() * 2)
+
+graphs = []
+
+@torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+def counted(x):
+    return x.exp()
+
+def test_nothing_is_compiled_on_the_side():
+    assert gradcheck(counted, point(), check_batched_grad=False)
+    assert len(graphs) == 1
+"""
+
+
+def test_compiled_functions_stay_compiled(run):
+    pytest.importorskip("torch")
+    done = run(COMPILED, "--gradlint", "-rf")
+    assert "2 failed, 3 passed" in done.stdout
+    assert "FAILED test_it.py::test_second_order" in done.stdout
+    assert "FAILED test_it.py::test_the_eager_value" in done.stdout
+    assert "Gradients: 3 correct, 0 wrong, 1 unknown" in done.stdout
+
+
+def test_a_torch_without_stances_is_made_to_forget(caught, monkeypatch):
+    torch = pytest.importorskip("torch")
+    scale = torch.compile(lambda x: x * (2 + torch.compiler.is_compiling()), backend="eager")
+    monkeypatch.delattr(torch.compiler, "set_stance", raising=False)
+    x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    assert caught(lambda: torch.autograd.gradcheck(scale, x))
+    assert scale(x).tolist() == [3, 3]
