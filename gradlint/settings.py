@@ -18,6 +18,7 @@ from gradlint.sources.patterns import Patterns
 DEFAULT_EXCLUDE = (
     *(".bzr", ".direnv", ".eggs", ".hg", ".ipynb_checkpoints", ".nox", ".svn", ".tox", ".venv"),
     *(".*_cache", "__pycache__", "__pypackages__", "node_modules", "site-packages", "venv"),
+    "._*",  # macOS keeps a file's metadata under this name on other file systems
 )
 _SELECTIONS = ("select", "extend-select", "ignore")
 _LISTS = (*_SELECTIONS, "exclude", "extend-exclude", "source-roots")
@@ -211,7 +212,7 @@ def _parse(data: bytes, file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(unify_newlines(decode(data).characters))
     except SourceError as error:
-        raise SettingsError(f"{file}:{error.line}: {error.reason}; {error.remedy}") from None
+        raise SettingsError(f"{file}:{error.line}: {error.reason}") from None
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{file}: not valid TOML: {error}") from None
 

@@ -73,7 +73,7 @@ def exercise(data: bytes) -> None:
     for noqa in noqas:
         assert text[noqa.start : noqa.end].lower().startswith("# noqa") and noqa.start in noqa.reach
     magics.is_python(text)
-    neutral = magics.neutralise(text)
+    neutral = magics.neutralise(text, is_cell=True)
     assert list(map(len, neutral.split("\n"))) == list(map(len, text.split("\n")))
     try:
         check_nesting(text)

@@ -106,4 +106,4 @@ def test_bad_settings_are_an_error(workspace, settings, message):
 def test_utf16_settings_name_the_cause(workspace):
     workspace.write("net.py", DROPOUT)
     workspace.write("pyproject.toml", "[tool.gradlint]\n".encode("utf-16"))
-    assert "encoded as UTF-16" in workspace.run().err
+    assert "save the file as UTF-8" in workspace.run().err

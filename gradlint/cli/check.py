@@ -16,6 +16,12 @@ from gradlint.settings import Options, SettingsError
 _Function = Callable[..., None]
 _FORMATS = ("concise", "full", "json", "sarif", "github")
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+_CONFLICTS = (
+    ("config", "isolated"),
+    ("baseline", "no-baseline"),
+    ("write-baseline", "diff"),
+    *(("add-noqa", other) for other in ("fix", "diff", "write-baseline", "statistics")),
+)
 
 
 def _split(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -48,7 +54,9 @@ def _list_option(name: str, metavar: str, help: str) -> Callable[[_Function], _F
 @click.option("--fix", is_flag=True, help="Apply the safe fixes.")
 @click.option("--unsafe-fixes", is_flag=True, help="Include fixes that may change behaviour.")
 @click.option("--diff", is_flag=True, help="Print what --fix would change, and write nothing.")
+@click.option("--add-noqa", is_flag=True, help="Put a noqa comment on each line with a finding.")
 @click.option("--baseline", type=_FILE, help="Report only findings that this file does not list.")
+@click.option("--no-baseline", is_flag=True, help="Report the findings in the baseline too.")
 @click.option("--write-baseline", type=_FILE, help="Record the findings in this file, and exit 0.")
 @click.option("--stdin-filename", metavar="PATH", help="Check stdin as if it were saved here.")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
@@ -70,13 +78,14 @@ def check(**given: Any) -> None:
     Exit status: 0 no findings; 1 findings; 2 wrong usage, bad settings, a missing path or an
     internal error.
     """
-    given["no_baseline"] = given["write_baseline"] is not None
+    for one, other in _CONFLICTS:
+        if given[one.replace("-", "_")] and given[other.replace("-", "_")]:
+            raise click.UsageError(f"--{one} and --{other} cannot be used together.")
+    given["no_baseline"] |= given["write_baseline"] is not None
     options = Options(**{name: given.pop(name) for name in Options._fields})
     request = Request(options, **given)
-    if options.config and options.isolated:
-        raise click.UsageError("--config and --isolated cannot be used together.")
-    if request.write_baseline and request.diff:
-        raise click.UsageError("--write-baseline and --diff cannot be used together.")
+    if request.add_noqa and request.reads_stdin:
+        raise click.UsageError("--add-noqa changes files, and cannot be used with stdin.")
     if request.statistics and request.output_format in ("sarif", "github"):
         raise click.UsageError(f"--statistics has no {request.output_format} format.")
     if request.reads_stdin and set(request.paths) - {"-"}:

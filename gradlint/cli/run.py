@@ -35,6 +35,7 @@ class Request(NamedTuple):
     fix: bool
     unsafe_fixes: bool
     diff: bool
+    add_noqa: bool
     write_baseline: Path | None
     stdin_filename: str | None
     no_cache: bool
@@ -77,7 +78,9 @@ def run(request: Request) -> int:
         results, changes = fixer.results, fixer.changes
         failed = any(reason.startswith("internal error") for reason in fixer.refusals.values())
 
-    has_findings = _report(request, results, changes)
+    has_findings = (
+        _add_noqa(request, results) if request.add_noqa else _report(request, results, changes)
+    )
     for file, result in sorted(results.items()):
         for error in result.errors:
             complain(f"{shown(file)}: {error}")
@@ -112,6 +115,32 @@ def _fix(
     return fixer
 
 
+def _add_noqa(request: Request, results: Mapping[Path, Result]) -> bool:
+    """Return whether a finding is left that a comment should have suppressed."""
+    from gradlint.fixes.silencing import silence
+    from gradlint.fixes.splicing import FixError
+
+    added, failed = 0, False
+    for path, result in sorted(results.items()):
+        try:
+            count, left = silence(path, result)
+        except FixError as error:
+            complain(f"{shown(path)}: no noqa added: {error}")
+            failed = True
+            continue
+        added += count
+        for finding in left:
+            _warn_of(finding)
+            failed = failed or finding.code != NOT_CHECKED
+    if not request.quiet:
+        write(f"Added {counted(added, 'noqa directive')}.\n", err=True)
+    return failed
+
+
+def _warn_of(finding: Finding) -> None:
+    complain(f"{place(finding.location)}: {finding.code} {finding.message}", "warning")
+
+
 def _report(
     request: Request, results: Mapping[Path, Result], changes: Mapping[Path, Change]
 ) -> bool:
@@ -144,7 +173,7 @@ def _print_diff(findings: Sequence[Finding], changes: Mapping[Path, Change]) -> 
         write(diff.render(path, changes[path].old, changes[path].new))
     unchecked = [finding for finding in findings if finding.code == NOT_CHECKED]
     for finding in unchecked:
-        complain(f"{place(finding.location)}: {finding.code} {finding.message}", "warning")
+        _warn_of(finding)
     return bool(changes or unchecked)
 
 

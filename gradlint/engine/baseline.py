@@ -19,6 +19,9 @@ from gradlint.sources.errors import SourceError
 VERSION = 1
 # What a formatter changes: spaces, and a comma before a closing bracket.
 _LAYOUT = re.compile(r"\s+|,\s*(?=[)\]}])")
+_NUMBER = re.compile(
+    r"(?<![\w.])(?:0[box]\w+|(?=\.?\d)([\d_]*)(\.[\d_]*)?(e[-+]?[\d_]+)?(j)?)", re.IGNORECASE
+)
 _COMPARED_WIDTH = 120
 
 
@@ -83,7 +86,17 @@ def write_baseline(baseline: Path, findings: Iterable[Finding], checked: Collect
 
 
 def _fault(item: Entry | Finding) -> tuple[str, str]:
-    return item.code, _LAYOUT.sub("", item.snippet).replace("'", '"')[:_COMPARED_WIDTH]
+    code = _LAYOUT.sub("", _NUMBER.sub(_as_formatted, item.snippet))
+    return item.code, code.replace("'", '"')[:_COMPARED_WIDTH]
+
+
+def _as_formatted(number: re.Match[str]) -> str:
+    """Spell it as formatters do. No digit goes, or a snippet that was cut would be too short."""
+    whole, fraction, exponent, imaginary = number.groups("")
+    if not (whole or fraction):
+        return number[0].lower()
+    fraction = ".0" if fraction == "." else fraction
+    return f"{whole or 0}{fraction}{exponent.replace('+', '')}{imaginary}".lower()
 
 
 def _relative(path: Path, baseline: Path) -> str:

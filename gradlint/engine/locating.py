@@ -58,23 +58,28 @@ def locate(source: Source, start: int, end: int) -> Location:
 
 
 def _repair(source: Source, fix: Fix) -> Repair | None:
-    edits = []
-    for edit in dict.fromkeys(fix.edits):
-        if not 0 <= edit.start <= edit.end <= len(source.text):
-            raise ValueError(f"{edit} lies outside the file")
-        placed = _within_cell(source, edit) if source.cells else edit
-        if placed is None:
-            return None
-        first, last = source.position(placed.start), source.position(placed.end)
-        edits.append(TextEdit(first.cell, *first[:2], *last[:2], placed.text))
-    return Repair(fix.title, fix.safe, tuple(edits)) if edits else None
+    placed = [place_edit(source, edit) for edit in dict.fromkeys(fix.edits)]
+    edits = tuple(filter(None, placed))
+    return Repair(fix.title, fix.safe, edits) if edits and len(edits) == len(placed) else None
+
+
+def place_edit(source: Source, edit: Edit) -> TextEdit | None:
+    """None if it would rewrite a magic, or span cells."""
+    start, end, text = edit
+    if not 0 <= start <= end <= len(source.text):
+        raise ValueError(f"{edit} lies outside the file")
+    if UNKNOWN_NAME in text or source.text[start:end] != source.written[start:end]:
+        return None
+    placed = _within_cell(source, edit) if source.cells else edit
+    if placed is None:
+        return None
+    first, last = source.position(placed.start), source.position(placed.end)
+    return TextEdit(first.cell, *first[:2], *last[:2], placed.text)
 
 
 def _within_cell(source: Source, edit: Edit) -> Edit | None:
     """Fit an edit into one cell. The line feed that follows each cell is ours, not the user's."""
     start, end, text = edit
-    if UNKNOWN_NAME in text or source.text[start:end] != source.written[start:end]:
-        return None  # it would rewrite a magic
     index = max(bisect_right(source.cells, start, key=lambda cell: cell.start) - 1, 0)
     cell = source.cells[index]
     if start == end and index and start == cell.start and text[:1].isspace():

@@ -12,8 +12,8 @@ from gradlint.engine.batch import Batch
 from gradlint.engine.findings import Finding, Result
 from gradlint.fixes.choosing import choose
 from gradlint.fixes.splicing import FixError, apply_edits
-from gradlint.fixes.writing import CHANGED, save
-from gradlint.sources.files import digest_of, is_notebook
+from gradlint.fixes.writing import read_as_checked, save
+from gradlint.sources.files import is_notebook
 
 _MOST_ROUNDS = 50
 
@@ -83,12 +83,7 @@ class Fixer:
                 "libcst does not give it back byte for byte; look for a form feed before a "
                 "statement, or a space as in `except E :`"
             )
-        try:
-            old = self._stdin[path] if path in self._stdin else path.read_bytes()
-        except OSError as error:
-            raise FixError(f"cannot read it: {error.strerror}") from None
-        if digest_of(old) != result.digests.get(str(path)):
-            raise FixError(CHANGED)
+        old = self._stdin[path] if path in self._stdin else read_as_checked(path, result)
         return Change(old, old)
 
     def _undo_refused(self) -> None:

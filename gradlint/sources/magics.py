@@ -1,6 +1,6 @@
-"""Turning a notebook cell's IPython syntax into Python of the same length.
+"""Turning IPython's syntax into Python of the same length.
 
-Equal length means that an offset in the result is the same offset in the cell.
+Equal length means that an offset in the result is the same offset in the cell or file.
 """
 
 import re
@@ -10,7 +10,7 @@ from gradlint.sources.limits import STRING_OR_COMMENT
 # A letter that looks like `!`: a name that nothing defines, so its value is unknown.
 UNKNOWN_NAME = "\u01c3"
 # These run their body once, in the notebook's own namespace.
-_PYTHON_CELL_MAGICS = frozenset({"time", "capture", "prun", "debug"})
+_PYTHON_CELL_MAGICS = frozenset({"time", "capture", "prun", "debug", "local", "pyspark"})
 _CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*%%(\w*)")
 _REST = r"(?:\\\n|[^\n])*"
 _TARGET = r"""\*?\w+(?:\.\w+|\[(?:\w*|"\w*"|'\w*')\])*"""
@@ -22,16 +22,19 @@ _AUTOMAGICS = (
 # `%time y = f(x)` really binds `y`, so the assignment stays.
 _TIMED_ASSIGNMENT = re.compile(rf"[ \t]*(%time[ \t]+)(?={_TARGETS})(?![^\n]*=\s*[!%])")
 _MAGICS = (
-    re.compile(rf"[ \t]*([!%?/,;]{_REST})"),
-    re.compile(rf"[ \t]*{_TARGETS}[ \t]*([!%]{_REST})"),
+    re.compile(rf"[ \t]*((?:!(?!=)|%+ ?[A-Za-z_]|\?){_REST})"),
     re.compile(r"[ \t]*([\w.*%\[\]()'\"]+\?\??)[ \t]*(?=\n|\Z)"),
     re.compile(
         rf"[ \t]*((?:{_AUTOMAGICS})[ \t]+(?!(?:if|in|is|and|or|not)\b)"
         rf"(?:[\w~$'\"]|[-./]+[\w/]|\.\.){_REST})"
     ),
 )
+# In a module, a line that starts like this is more likely a slip than a magic.
+_CELL_MAGICS = (re.compile(rf"[ \t]*([!%/,;]{_REST})"), *_MAGICS)
 _STRUCTURE = re.compile(
-    rf"{STRING_OR_COMMENT.pattern} | \\\n | [(\[{{}}\])\n]", STRING_OR_COMMENT.flags
+    rf"""{STRING_OR_COMMENT.pattern} | \\\n | [(\[{{}}\])\n]
+    | [=!<>]= | =[ \t]*(?P<assigned>[!%]{_REST})""",
+    STRING_OR_COMMENT.flags,
 )
 
 
@@ -40,21 +43,18 @@ def is_python(cell: str) -> bool:
     return magic is None or magic[1] in _PYTHON_CELL_MAGICS
 
 
-def neutralise(cell: str) -> str:
+def neutralise(code: str, *, is_cell: bool) -> str:
+    forms = _CELL_MAGICS if is_cell else _MAGICS
     pieces = []
     start = 0
-    while start < len(cell):
-        if timed := _TIMED_ASSIGNMENT.match(cell, start):
+    while start < len(code):
+        if timed := _TIMED_ASSIGNMENT.match(code, start):
             end = timed.end()
-            pieces += [cell[start : timed.start(1)], f"{UNKNOWN_NAME};".ljust(len(timed[1]))]
-        elif magic := next(filter(None, (form.match(cell, start) for form in _MAGICS)), None):
-            end = magic.end(1)
-            # `%%time` above an indented body must not become a statement of its own.
-            name = "#" if magic[1].startswith("%%") else UNKNOWN_NAME
-            pieces += [cell[start : magic.start(1)], name, blank(magic[1][1:])]
+            pieces += [code[start : timed.start(1)], f"{UNKNOWN_NAME};".ljust(len(timed[1]))]
         else:
-            end = _end_of_statement(cell, start)
-            pieces.append(cell[start:end])
+            line = next(filter(None, (form.match(code, start) for form in forms)), None)
+            magic, end = line.span(1) if line else _assigned_magic(code, start)
+            pieces += [code[start:magic], _stand_in(code[magic:end])]
         start = end
     return "".join(pieces)
 
@@ -63,14 +63,24 @@ def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
-def _end_of_statement(cell: str, start: int) -> int:
-    """Inside brackets, strings and continued lines, `%` and `!` are Python's own."""
+def _stand_in(magic: str) -> str:
+    # `%%time` above an indented body must not become a statement of its own.
+    return magic and ("#" if magic.startswith("%%") else UNKNOWN_NAME) + blank(magic[1:])
+
+
+def _assigned_magic(code: str, start: int) -> tuple[int, int]:
+    """The span of the `!ls` in `if x: y = !ls`; in plain Python, an empty one at the line's end.
+
+    Inside brackets, strings and continued lines, `%` and `!` are Python's own.
+    """
     depth = 0
-    for token in _STRUCTURE.finditer(cell, start):
+    for token in _STRUCTURE.finditer(code, start):
+        if token["assigned"] and depth <= 0:
+            return token.span("assigned")
         if token[0] in "([{":
             depth += 1
         elif token[0] in ")]}":
             depth -= 1
         elif token[0] == "\n" and depth <= 0:
-            return token.end()
-    return len(cell)
+            return token.end(), token.end()
+    return len(code), len(code)

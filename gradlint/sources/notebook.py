@@ -13,6 +13,10 @@ from gradlint.sources.parsing import parse
 from gradlint.sources.source import Cell, Source
 
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
+_DATABRICKS = "application/vnd.databricks.v1+notebook"
+# In Databricks this takes the whole cell. In Jupyter it takes one line, and Python may follow.
+_OTHER_LANGUAGE = re.compile(r"\s*%(?:sql|md|md-sandbox|sh|scala|r|fs|run|skip)(?!\S)")
+_PYTHON_CELL = re.compile(r"\s*%py(?:thon)?(?!\S)")
 _RESAVE = "open the notebook in Jupyter and save it again, or exclude it"
 
 
@@ -24,7 +28,7 @@ def read_notebook(document: str, path: Path, max_size: int) -> Source:
     text, written, placed, broken = [], [], [], []
     offset = 0
     for number, code in cells.items():
-        python = magics.neutralise(code)
+        python = magics.neutralise(code, is_cell=True)
         # IPython lets a whole cell be indented.
         opening = "if True:\n" if _INDENTED.match(python) else ""
         try:
@@ -32,7 +36,8 @@ def read_notebook(document: str, path: Path, max_size: int) -> Source:
         except SourceError as error:
             error.cell = number
             error.line = min(max(error.line - opening.count("\n"), 1), code.count("\n") + 1)
-            broken.append(error.with_traceback(None))
+            if not _OTHER_LANGUAGE.match(code):
+                broken.append(error.with_traceback(None))
             opening, python = "", magics.blank(code)
         offset += len(opening)
         placed.append(Cell(number, offset, offset + len(code)))
@@ -44,9 +49,11 @@ def read_notebook(document: str, path: Path, max_size: int) -> Source:
 
 
 def code_cells(document: str) -> dict[int, str]:
-    """Each code cell by its number among all cells. A notebook in another language has none."""
+    """Each Python cell by its number among all cells."""
     notebook = _load(document)
-    if not _is_python(notebook.get("metadata")):
+    in_python = _is_python(notebook.get("metadata"))
+    in_databricks = _lookup(notebook, "metadata", _DATABRICKS) is not None
+    if not (in_python or in_databricks):
         return {}
     cells = {}
     for number, cell in enumerate(notebook["cells"], 1):
@@ -59,7 +66,11 @@ def code_cells(document: str) -> dict[int, str]:
         lines = source if isinstance(source, list) else [source]
         if not all(isinstance(line, str) for line in lines):
             raise SourceError(f"not a notebook: the source of cell {number} is not text", _RESAVE)
-        cells[number] = unify_newlines("".join(lines))
+        code = unify_newlines("".join(lines))
+        if _PYTHON_CELL.match(code) or (
+            in_python and not (in_databricks and _OTHER_LANGUAGE.match(code))
+        ):
+            cells[number] = code
     return cells
 
 
@@ -86,11 +97,13 @@ def _load(document: str) -> dict[str, Any]:
 
 
 def _is_python(metadata: object) -> bool:
-    language = _lookup(metadata, "kernelspec", "language") or _lookup(
-        metadata, "language_info", "name"
+    language = (
+        _lookup(metadata, _DATABRICKS, "language")
+        or _lookup(metadata, "kernelspec", "language")
+        or _lookup(metadata, "language_info", "name")
     )
     if language:
-        return "python" in str(language).lower()
+        return any(name in str(language).lower() for name in ("python", "pyspark"))
     kernel = str(_lookup(metadata, "kernelspec", "name")).lower()
     return kernel != "ir" and not kernel.startswith("julia")
 

@@ -20,6 +20,10 @@ _PYTHON_2 = re.compile(
     | `.+` | <> | \b\d+L\b | (?<![\w.])0\d+(?![\w.]) | \bur\"""",
     re.VERBOSE,
 )
+_INDENT_WITH_TAB = re.compile(
+    rf"{STRING_OR_COMMENT.pattern} | (?P<indent>^[ \f]*\t[ \t\f]*)",
+    STRING_OR_COMMENT.flags | re.MULTILINE,
+)
 _TRIAL = "import sys, libcst; libcst.parse_module(sys.stdin.buffer.read().decode())"
 _TRIAL_SECONDS = 60
 _VALIDATE = cst.CSTNode.__post_init__
@@ -36,7 +40,7 @@ def parse(text: str) -> cst.Module:
         )
     try:
         with _light_validation():
-            return cst.parse_module(text)
+            return _parse_any_indents(text)
     except cst.ParserSyntaxError as error:
         line = None if error.message.startswith("tokenizer") else error.raw_line
         raise _syntax_error(text, line) from None
@@ -44,6 +48,42 @@ def parse(text: str) -> cst.Module:
         raise _syntax_error(text, None, f"syntax error: {error}") from None
     except (SyntaxError, cst.CSTLogicError):
         raise _syntax_error(text, None) from None
+
+
+def round_trips(tree: cst.Module, text: str) -> bool:
+    """Whether the tree holds all of the text."""
+    code = tree.code
+    return code == text or _without_tabs(code) == _without_tabs(text)
+
+
+def _parse_any_indents(text: str) -> cst.Module:
+    """libcst refuses some mixtures of tabs and spaces that Python takes."""
+    try:
+        return cst.parse_module(text)
+    except cst.ParserSyntaxError:
+        spaced = _without_tabs(text)
+        if spaced == text or _is_badly_indented(text):
+            raise
+    return cst.parse_module(spaced)
+
+
+def _without_tabs(text: str) -> str:
+    """Valid Python has the same blocks when a tab is one column wide, and offsets stay."""
+    return _INDENT_WITH_TAB.sub(lambda f: f[0].replace("\t", " ") if f["indent"] else f[0], text)
+
+
+def _is_badly_indented(text: str) -> bool:
+    try:
+        _parse_by_python(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return isinstance(error, IndentationError)
+    return False
+
+
+def _parse_by_python(text: str) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ast.parse(text)
 
 
 @contextmanager
@@ -80,9 +120,7 @@ def _syntax_error(text: str, parser_line: int | None, complaint: str = "") -> So
     lines = text.split("\n")
     stopped = min(parser_line or 1, len(lines))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(text)
+        _parse_by_python(text)
     except SyntaxError as error:
         line, column = min(max(error.lineno or 1, 1), len(lines)), max(error.offset or 1, 1)
         if _PYTHON_2.search(STRING_OR_COMMENT.sub('""', lines[line - 1].partition(" #")[0])):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
+from gradlint.sources import magics
 from gradlint.sources.decoding import unify_newlines
 from gradlint.sources.errors import SourceError
 from gradlint.sources.parsing import parse
@@ -41,7 +42,7 @@ class Source:
     path: Path
     text: str
     tree: cst.Module
-    # What the user wrote: as long as `text`, but with a notebook's magics and broken cells.
+    # What the user wrote: as long as `text`, but with magics and a notebook's broken cells.
     written: str
     cells: Sequence[Cell] = ()
     broken_cells: Sequence[SourceError] = ()
@@ -49,9 +50,16 @@ class Source:
 
     @classmethod
     def from_text(cls, text: str, path: Path) -> Source:
-        """Parse Python code, or raise SourceError."""
-        text = unify_newlines(text.removeprefix("\ufeff"))
-        return cls(path.absolute(), text, parse(text), text)
+        """Parse Python code, or raise SourceError. An exported notebook may hold magics."""
+        written = text = unify_newlines(text.removeprefix("\ufeff"))
+        try:
+            tree = parse(text)
+        except SourceError:
+            text = magics.neutralise(written, is_cell=False)
+            if text == written or "\0" in written:
+                raise
+            tree = parse(text)
+        return cls(path.absolute(), text, tree, written)
 
     def __repr__(self) -> str:
         return f"Source({str(self.path)!r})"
@@ -84,6 +92,11 @@ class Source:
         cell = self.cells[max(bisect_right(self.cells, offset, key=lambda c: c.start) - 1, 0)]
         first_line = bisect_right(self._line_starts, cell.start)
         return Position(max(line - first_line, 0) + 1, column, cell.number)
+
+    def line_start(self, line: int, cell: int | None) -> int:
+        """The offset of a line, counted as in `Position`."""
+        top = next((each.start for each in self.cells if each.number == cell), 0)
+        return self._line_starts[bisect_right(self._line_starts, top) + line - 2]
 
     def lines(self, start: int, end: int) -> list[str]:
         """The whole lines, as written, that a span touches."""

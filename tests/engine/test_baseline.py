@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ..samples import DROPOUT, FLOAT32_CHECK, notebook
+from ..samples import DROPOUT, DROPOUT_FIXED, FLOAT32_CHECK, notebook
 
 VERSION_1 = (Path(__file__).parent / "data" / "baseline-v1.json").read_text()
 
@@ -98,3 +98,37 @@ def test_a_bad_baseline_is_an_error_and_is_not_overwritten(known, text, message)
 
 def test_a_missing_baseline_is_an_error(known):
     assert "no such baseline" in known.run("--baseline", "absent.json").err
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (".5", "0.5", 0),
+        ("5E-1", "5e-1", 0),
+        ("0.5", ".5", 0),
+        ("5.E-1 if .1 else 1E+0", "5.0e-1 if 0.1 else 1e0", 0),
+        ("0XA / 0xff", "0xA / 0xFF", 0),
+        (f"max({'.5, ' * 80})", f"max(\n{'0.5, ' * 80})", 0),
+        (".5", "0.25", 1),
+        ("5e-1", "5e-2", 1),
+    ],
+)
+def test_entries_survive_a_respelled_number_but_not_another_value(known, before, after, status):
+    known.write("src/net.py", DROPOUT.replace("0.5", before))
+    known.run("--write-baseline", "known.json")
+    known.write("src/net.py", DROPOUT.replace("0.5", after))
+    assert known.run().status == status
+
+
+def test_a_stored_version_1_entry_survives_a_respelled_number(known):
+    known.write("src/net.py", DROPOUT.replace("0.5", ".5"))
+    assert known.run().status == 0
+
+
+def test_no_baseline_reports_and_fixes_what_the_baseline_holds(known):
+    assert known.run().status == 0
+    assert known.run("--no-baseline").places == ["src/net.py:7:16: GRD402"]
+    assert known.run("--no-baseline", "--baseline", "known.json").status == 2
+    known.write("known.json", "damaged")
+    assert known.run("--no-baseline", "--fix", "--unsafe-fixes").status == 0
+    assert (known.root / "src/net.py").read_text() == DROPOUT_FIXED

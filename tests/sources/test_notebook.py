@@ -31,6 +31,12 @@ def test_values_flow_across_cells_which_count_markdown_too(workspace):
         "torch.randn?\n??torch.randn\ntorch.*norm*?",
         "pip install torch\ncd ..\nls -la",
         "a, b = !ls\nc = %env HOME",
+        "if x: y = !echo it's\nelse: y[f(k=1)] = %env HOME",
+        "z = 1; y: list = !ls (",
+        "%sql\nSELECT * FROM runs WHERE loss < 1",
+        "%md\n# Results\nThey are good.",
+        "%sh ls\necho $(date)",
+        "%scala\nval x = 1",
         "%%bash\necho (",
         "\n%%writefile a.py\ndef",
         "%%time\nz = 1",
@@ -53,13 +59,16 @@ def test_ipython_syntax_is_no_error(workspace, cell):
         "z = a \\\n% b",
         "ls = 1\ncat (a)",
         "print('loss = %f' % a)",
+        "z %= a; z = a != b",
     ],
 )
 def test_python_that_looks_like_a_magic_is_kept(cell):
     assert read(cell).text == f"{cell}\n"
 
 
-@pytest.mark.parametrize("cell", ["x = !ls", "%time x = x.double()", "%%time\nx = x.double()"])
+@pytest.mark.parametrize(
+    "cell", ["x = !ls", "if 1: x = !ls", "%time x = x.double()", "%%time\nx = x.double()"]
+)
 def test_magics_can_rebind_a_name(workspace, cell):
     workspace.write("nb.ipynb", notebook(MAKE, cell, CHECK))
     assert workspace.run().places == []
@@ -106,3 +115,35 @@ def test_a_bad_notebook_says_why(workspace, document, reason):
     outcome = workspace.run()
     assert reason in outcome.out
     assert outcome.status == 1
+
+
+def with_metadata(metadata, *cells):
+    return json.dumps(json.loads(notebook(*cells)) | {"metadata": metadata})
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {
+            "kernelspec": {"language": "", "name": "pysparkkernel"},
+            "language_info": {"name": "pyspark"},
+        },
+        {"kernelspec": {"language": "pyspark", "name": "pyspark"}},
+    ],
+)
+def test_a_pyspark_kernel_runs_python(workspace, metadata):
+    workspace.write("nb.ipynb", with_metadata(metadata, f"%%local\n{MAKE}", CHECK))
+    assert workspace.run().places == ["nb.ipynb:cell 2:2:1: GRD101"]
+
+
+@pytest.mark.parametrize(("language", "plain"), [("python", "z = 1"), ("sql", "SELECT 1 FROM t")])
+def test_databricks_gives_each_cell_a_language(workspace, language, plain):
+    metadata = {"application/vnd.databricks.v1+notebook": {"language": language}}
+    cells = f"%python\n{MAKE}", "%sh\nx=1", plain, f"%python\n{CHECK}"
+    workspace.write("nb.ipynb", with_metadata(metadata, *cells))
+    assert workspace.run().places == ["nb.ipynb:cell 4:3:1: GRD101"]
+
+
+def test_python_below_a_line_of_sql_is_checked_in_jupyter(workspace):
+    workspace.write("nb.ipynb", notebook(f"%sql SELECT 1\n{MAKE}", CHECK))
+    assert workspace.run().places == ["nb.ipynb:cell 2:2:1: GRD101"]

@@ -10,7 +10,7 @@ from gradlint.integrations.server.buffers import Buffer
 from gradlint.report.text import printable
 from gradlint.rules.catalogue import NOT_CHECKED
 from gradlint.sources.decoding import unify_newlines
-from gradlint.sources.noqa import find_noqas, joined_lines
+from gradlint.sources.noqa import add_noqas
 
 
 class Action(NamedTuple):
@@ -27,19 +27,10 @@ def actions_for(finding: Finding, buffer: Buffer, *, fixable: bool) -> Iterator[
     if finding.code == NOT_CHECKED:
         return  # a comment would hide that the whole file goes unchecked
     text = unify_newlines(buffer.text.removeprefix("\ufeff"))
-    if edit := add_noqa(text, finding.location.line, finding.code):
-        yield Action(f"Add `# noqa: {finding.code}` to this line", _placed([edit], buffer))
-
-
-def add_noqa(text: str, line: int, code: str) -> TextEdit | None:
-    """Where a string or a backslash continues the line, the comment goes where that ends."""
-    offset = sum(len(above) + 1 for above in text.split("\n")[: line - 1])
-    existing = next((noqa for noqa in find_noqas(text) if offset in noqa.reach), None)
-    if existing is None:
-        end = next(end for _, end, _ in joined_lines(text) if offset <= end)
-        return _edit(text, len(text[:end].rstrip(" \t")), end, f"  # noqa: {code}")
-    # Only the first directive counts, and one inside a string is the program's data.
-    return _edit(text, existing.end, existing.end, f", {code}") if existing.in_comment else None
+    offset = sum(len(above) + 1 for above in text.split("\n")[: finding.location.line - 1])
+    if edit := add_noqas(text, [(offset, finding.code)])[0]:
+        edits = [_edit(text, *edit)]
+        yield Action(f"Add `# noqa: {finding.code}` to this line", _placed(edits, buffer))
 
 
 def _edit(text: str, start: int, end: int, new: str) -> TextEdit:
