@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import libcst as cst
 
-from gradlint.analysis import syntax
 from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.classes import Class
 from gradlint.analysis.context import Context
 from gradlint.analysis.data import Data
 from gradlint.analysis.sites import Site
+from gradlint.analysis.uses import order
 from gradlint.analysis.values import Func, Instance, Seq, Value
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class Assignment(NamedTuple):
     name: str
     value: Value
     context: Context
+    # Whether `Module.__init__` is known to have run. Until then nothing can be registered.
+    initialised: bool = False
 
 
 class Save(NamedTuple):
@@ -120,7 +122,7 @@ class Facts:
         self.gradchecks: list[Gradcheck] = []
         self.functions: list[CustomFunction] = []
         self.function_uses: list[FunctionUse] = []
-        # For each tensor made in forward code, the variables then in scope that follow the input.
+        # For each tensor made in forward code, the variables then in scope.
         self.in_reach: dict[Data, dict[str, Data]] = {}
         self.tuple_misuses: list[TupleMisuse] = []
         self.modules: list[Instance] = []
@@ -151,16 +153,26 @@ class Facts:
 
     def enclosing(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
         """Yield the nodes around one of this file, innermost first."""
-        while (parent := self.parents.get(node)) is not None:
-            yield parent
-            node = parent
+        return order.enclosing(self.source, node)
 
     @cached_property
     def sets_default_device(self) -> bool:
         return any(self.ops(["set_default_device"])) or "default_tensor_type" in self.source.text
 
-    @cached_property
+    @property
     def parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
-        """Each node's parent. It costs a walk of the file, so ask only about a likely finding."""
-        nodes = syntax.walk(self.source.tree)
-        return {child: node for node in nodes for child in syntax.children(node)}
+        return order.parents(self.source)
+
+    def runs_of(self, step: Data) -> list[Data]:
+        """Return each run of a step's expression: one for all inputs, or one for each caller."""
+        return [run for run in self._by_site[step.site] if run.op == step.op]
+
+    def steps_at(self, node: cst.CSTNode) -> list[Data]:
+        return self._by_site.get(Site(self.source, node), [])
+
+    @cached_property
+    def _by_site(self) -> dict[Site, list[Data]]:
+        found: dict[Site, list[Data]] = {}
+        for operation in self.operations:
+            found.setdefault(operation.site, []).append(operation)
+        return found

@@ -7,12 +7,12 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
+from gradlint.sources.discovery import ROOT_MARKERS
 from gradlint.sources.reader import Reader
 from gradlint.sources.source import Source
 
 # Modelled from tables even when their source is at hand.
 _ALWAYS_OUTSIDE = frozenset(("torch", "numpy", "pytest")) | sys.stdlib_module_names
-_ROOT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 _STAR_IMPORT = re.compile(r"^[ \t]*from +(\.*)([\w.]*) +import \*", re.MULTILINE)
 _SETS_DEFAULTS = re.compile(r"set_default_(?:dtype|tensor_type)")
 
@@ -32,7 +32,7 @@ class Project:
     @cached_property
     def root(self) -> Path | None:
         for folder in self.source.path.parents:
-            if any(self.reader.exists(folder / marker) for marker in _ROOT_MARKERS):
+            if any(self.reader.exists(folder / marker) for marker in ROOT_MARKERS):
                 return folder
         return None
 
@@ -42,7 +42,7 @@ class Project:
         if key not in self._located:
             parts = module.split(".") if module else []
             if not level:
-                found = None if parts[0] in _ALWAYS_OUTSIDE else self._search(importer, parts)
+                found = None if is_always_outside(module) else self._search(importer, parts)
             else:
                 parents = importer.parents
                 found = parents[level - 1].joinpath(*parts) if level <= len(parents) else None
@@ -103,6 +103,10 @@ class Project:
         while folder.parent != folder and self.reader.exists(folder / "__init__.py"):
             folder = folder.parent
         return folder
+
+
+def is_always_outside(dotted: str) -> bool:
+    return dotted.partition(".")[0] in _ALWAYS_OUTSIDE
 
 
 def mentions_default_dtype(text: str) -> bool:

@@ -95,6 +95,10 @@ def targets(statement: cst.CSTNode) -> Iterator[cst.BaseExpression]:
         pending = [statement.target] if statement.value else []
     elif type(statement) is cst.With:
         pending = [item.asname.name for item in statement.items if item.asname]
+    return unpacked(pending)
+
+
+def unpacked(pending: list[cst.BaseExpression]) -> Iterator[cst.BaseExpression]:
     while pending:
         target = pending.pop()
         if type(target) is cst.Tuple or type(target) is cst.List:

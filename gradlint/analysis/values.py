@@ -157,6 +157,7 @@ class Instance(Value):
         "calls",
         "cls",
         "context",
+        "conversions",
         "escaped",
         "function",
         "holders",
@@ -190,6 +191,8 @@ class Instance(Value):
         self.returned_by: Site | None = None
         self.holders: list[Instance] = []
         self.calls: list[Data] = []
+        # Where it is cast or moved.
+        self.conversions: list[Site] = []
         # The methods called on it; also "weight", once its weights have been touched.
         self.methods: set[str] = set()
 

@@ -21,6 +21,7 @@ from gradlint.report.text import counted, printable
 from gradlint.rules.catalogue import NOT_CHECKED
 from gradlint.settings import Options, SettingsFinder
 from gradlint.sources.discovery import absolute
+from gradlint.sources.neighbours import Neighbours
 
 if TYPE_CHECKING:
     from gradlint.fixes.rounds import Change, Fixer
@@ -48,6 +49,10 @@ class Request(NamedTuple):
         return "-" in self.paths or (self.stdin_filename is not None and not self.paths)
 
     @property
+    def uses_fixes(self) -> bool:
+        return self.fix or self.diff or self.output_format in ("json", "sarif")
+
+    @property
     def filters_stdin(self) -> bool:
         """Whether stdout carries the fixed code, so that findings go to stderr."""
         return self.reads_stdin and self.fix and not self.diff
@@ -68,7 +73,8 @@ def run(request: Request) -> int:
             return 2
         targets = find_targets(map(absolute, request.paths or ["."]), finder, request.force_exclude)
 
-    batch = Batch(targets, request.jobs, None if request.no_cache else Cache(default_folder()))
+    cache = None if request.no_cache else Cache(default_folder())
+    batch = Batch(targets, request.jobs, cache, Neighbours(targets) if request.uses_fixes else None)
     with progress_bar(not request.quiet) as progress:
         results = batch.run(targets, stdin, progress)
     changes: dict[Path, Change] = {}
@@ -112,6 +118,11 @@ def _fix(
         fixer.write()
     for path, reason in sorted(fixer.refusals.items()):
         complain(f"{shown(path)}: not fixed: {reason}")
+    left = (finding for result in fixer.results.values() for finding in result.findings)
+    for finding in sorted(left, key=lambda finding: finding.order):
+        if (held := finding.held_back) and (held.safe or request.unsafe_fixes):
+            reason = f"the fix is held back, since it may break the use at {place(held.use)}"
+            complain(f"{place(finding.location)}: {finding.code} not fixed: {reason}", "warning")
     return fixer
 
 

@@ -16,6 +16,7 @@ from gradlint.settings import Settings, SettingsFinder
 from gradlint.sources.discovery import walk
 from gradlint.sources.errors import SourceError
 from gradlint.sources.files import Content, Files
+from gradlint.sources.neighbours import Neighbours
 
 
 def find_targets(
@@ -35,6 +36,7 @@ class Batch(NamedTuple):
     targets: Mapping[Path, Settings]
     jobs: int | None = None
     cache: Cache | None = None
+    neighbours: Neighbours | None = None
 
     def run(
         self,
@@ -49,7 +51,8 @@ class Batch(NamedTuple):
         for path in paths:
             settings = self.targets[path]
             known_faults(settings.baseline, path)  # a bad baseline stops the run here
-            if cache and (cached := cache.load(path, settings, files)):
+            cached = cache.load(path, settings, files) if cache else None
+            if cached and not (self.neighbours and cached.needs_neighbours):
                 results[path] = cached
             else:
                 sizes[path] = os.path.getsize(path) if os.path.isfile(path) else 0
@@ -62,7 +65,7 @@ class Batch(NamedTuple):
 
             preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
         jobs = self.jobs or default_jobs(sum(sizes.values()))
-        outcomes = run_in_workers(_Job(self.targets, files, cache), sizes, jobs)
+        outcomes = run_in_workers(_Job(self.targets, files, cache, self.neighbours), sizes, jobs)
         for done, (path, outcome) in enumerate(outcomes, 1):
             results[path] = (
                 self._died(path, outcome.cause) if isinstance(outcome, Death) else outcome
@@ -100,11 +103,15 @@ class _Job:
     targets: Mapping[Path, Settings]
     files: Files
     cache: Cache | None
+    neighbours: Neighbours | None
 
     def __call__(self, path: Path) -> Result:
         from gradlint.engine.check import check
 
-        result = check(path, settings=self.targets[path], files=self.files)
-        if self.cache:
+        result = check(
+            path, settings=self.targets[path], files=self.files, neighbours=self.neighbours
+        )
+        # The cache would not notice a new file among the neighbours.
+        if self.cache and not (self.neighbours and result.needs_neighbours):
             self.cache.save(path, self.targets[path], result)
         return result

@@ -11,14 +11,16 @@ from gradlint.engine.headroom import with_headroom
 from gradlint.engine.locating import place
 from gradlint.engine.suppression import apply_noqas, withhold_fixes
 from gradlint.rules.catalogue import NOT_CHECKED, UNUSED_NOQA, all_rules
-from gradlint.settings import Settings, SettingsFinder
+from gradlint.settings import DEFAULT_EXCLUDE, Settings, SettingsFinder
 from gradlint.sources.decoding import unify_newlines
 from gradlint.sources.discovery import absolute
 from gradlint.sources.errors import SourceError
 from gradlint.sources.files import Content, Files, is_notebook
 from gradlint.sources.limits import MAX_FILE_SIZE
+from gradlint.sources.neighbours import Neighbours
 from gradlint.sources.noqa import find_noqas, skips_file
 from gradlint.sources.parsing import round_trips
+from gradlint.sources.patterns import Patterns
 from gradlint.sources.reader import Reader
 from gradlint.sources.source import Source
 
@@ -30,17 +32,27 @@ def check(
     settings: Settings | None = None,
     files: Files | None = None,
     obey_noqa: bool = True,
+    neighbours: Neighbours | None = None,
 ) -> Result:
     """Check the file at `path`, or `text` as if it were saved there.
 
     `settings` defaults to the nearest pyproject.toml's; excludes are the caller's business. `files`
     may hold other unsaved buffers. Only SettingsError is raised: a file that cannot be checked is a
     finding, and a fault of ours goes into `Result.errors`. Safe to call from any thread.
+
+    Whoever applies the fixes, or hands them on, passes `neighbours`: a fix that may break a use in
+    one of them is then held back. The findings are the same either way.
     """
     path = absolute(path)
     settings = settings or SettingsFinder().for_file(path)
     known = known_faults(settings.baseline, path)
-    return with_headroom(_FileCheck(path, text, settings, files or Files(), known, obey_noqa).run)
+    roots, skipped = settings.source_roots, Patterns(DEFAULT_EXCLUDE, path.parent)
+    reader = Reader(
+        files,
+        settings.max_file_size,
+        lambda read: neighbours.of(path, roots, skipped, read) if neighbours else (),
+    )
+    return with_headroom(_FileCheck(path, text, settings, reader, known, obey_noqa).run)
 
 
 def preload(codes: frozenset[str]) -> None:
@@ -56,7 +68,7 @@ class _FileCheck:
         path: Path,
         content: Content | None,
         settings: Settings,
-        files: Files,
+        reader: Reader,
         known: tuple[Entry, ...],
         obey_noqa: bool,
     ) -> None:
@@ -66,7 +78,7 @@ class _FileCheck:
         self._known = known
         self._obey_noqa = obey_noqa
         self._codes = settings.codes_for(path)
-        self._reader = Reader(files, settings.max_file_size)
+        self._reader = reader
         self._errors: list[str] = []
         self._parsed_parts = 0
         self._round_trips = True
@@ -98,6 +110,7 @@ class _FileCheck:
             self._round_trips,
             self._reader.digests,
             self._reader.kinds,
+            self._reader.asked_for_neighbours,
         )
 
     def _check(self, source: Source) -> tuple[list[Finding], list[Finding]]:

@@ -48,6 +48,13 @@ class Repair(NamedTuple):
     edits: tuple[TextEdit, ...]
 
 
+class HeldBack(NamedTuple):
+    """A fix that is not offered, because of a use in another file."""
+
+    safe: bool
+    use: Location
+
+
 class Finding(NamedTuple):
     code: str
     message: str
@@ -58,6 +65,7 @@ class Finding(NamedTuple):
     # What a baseline knows it by: the code at fault, and the definitions around it.
     snippet: str = ""
     scope: str = ""
+    held_back: HeldBack | None = None
 
     @property
     def name(self) -> str:
@@ -83,6 +91,8 @@ class Result(NamedTuple):
     # The files that were read, and the paths that were looked for.
     digests: Mapping[str, str] = {}
     kinds: Mapping[str, str] = {}
+    # A fix rests on how the project's other files use the code; see `check`'s `neighbours`.
+    needs_neighbours: bool = False
 
 
 def not_checked(path: str, error: SourceError, text: str | None = None) -> Finding:

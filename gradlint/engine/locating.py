@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from gradlint.engine.findings import Finding, Location, Note, Repair, TextEdit
+from gradlint.engine.findings import Finding, HeldBack, Location, Note, Repair, TextEdit
 from gradlint.rules.base import Diagnostic
 from gradlint.sources.edits import Edit, Fix
 from gradlint.sources.limits import STRING_OR_COMMENT
@@ -43,7 +43,8 @@ def finding_at(
         " ".join(part.strip() for part in message.split("\n")),  # it may quote wrapped code
         " ".join(part.strip() for part in remedy.split("\n")),
         locate(source, start, end),
-        fix=_repair(source, fix) if fix else None,
+        fix=_repair(source, fix) if fix and not fix.obstacle else None,
+        held_back=_held_back(fix) if fix else None,
         snippet=_snippet(source.text[start:end]),
         scope=_scope(source, start),
     )
@@ -55,6 +56,13 @@ def locate(source: Source, start: int, end: int) -> Location:
     return Location(
         str(source.path), first.cell, first.line, first.column, last.line, last.column, excerpt
     )
+
+
+def _held_back(fix: Fix) -> HeldBack | None:
+    if fix.obstacle is None:
+        return None
+    path, line, column, cell = fix.obstacle
+    return HeldBack(fix.safe, Location(str(path), cell, line, column, line, column))
 
 
 def _repair(source: Source, fix: Fix) -> Repair | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gradlint.sources import gitignore
 
+ROOT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 _SUFFIXES = (".py", ".ipynb")
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 

@@ -1,5 +1,6 @@
 """Changes to a source's text."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -11,9 +12,19 @@ class Edit(NamedTuple):
     text: str
 
 
+class Obstacle(NamedTuple):
+    """A place in another file that a fix may break."""
+
+    path: Path
+    line: int = 1
+    column: int = 1
+    cell: int | None = None
+
+
 class Fix(NamedTuple):
     """Edits to one file that are applied together or not at all."""
 
     title: str
     safe: bool
     edits: tuple[Edit, ...]
+    obstacle: Obstacle | None = None

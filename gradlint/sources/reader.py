@@ -1,11 +1,14 @@
 """The analysis's only way to other files, which notes what a result depends on."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from gradlint.sources.errors import SourceError
 from gradlint.sources.files import Content, Files, digest_of, is_notebook
 from gradlint.sources.limits import MAX_FILE_SIZE
+from gradlint.sources.neighbours import Read
 from gradlint.sources.source import Source
 from gradlint.sources.store import STORE, build_source, text_of
 
@@ -16,7 +19,14 @@ _MOST_IMPORTED_CHARACTERS = 3_000_000
 class Reader:
     """Serves the check of one file. Within it, a path always gives the same answer."""
 
-    def __init__(self, files: Files | None = None, max_size: int = MAX_FILE_SIZE) -> None:
+    def __init__(
+        self,
+        files: Files | None = None,
+        max_size: int = MAX_FILE_SIZE,
+        neighbours: Callable[[Read], Sequence[Path]] = lambda _: (),
+    ) -> None:
+        self._neighbours = cache(lambda: neighbours(self._peek))
+        self.asked_for_neighbours = False
         self._files = files or Files()
         self._max_size = max_size
         self._sources: dict[str, Source | None] = {}
@@ -54,11 +64,23 @@ class Reader:
             self._texts[name] = self._decode(name)
         return self._texts[name]
 
+    def neighbours(self) -> Sequence[Path]:
+        """The files that may use this one. None are given unless the fixes are going to be used."""
+        self.asked_for_neighbours = True
+        return self._neighbours()
+
     def exists(self, path: Path) -> bool:
         return self._kind(os.fspath(path)) != "missing"
 
     def is_dir(self, path: Path) -> bool:
         return self._kind(os.fspath(path)) == "folder"
+
+    def _peek(self, path: Path) -> str | None:
+        """The text, which is neither kept nor noted."""
+        try:
+            return text_of(self._files.read(os.fspath(path), self._max_size), os.fspath(path))
+        except SourceError:
+            return None
 
     def _decode(self, name: str) -> str | None:
         digest = self._files.digest(name, self._max_size)

@@ -63,7 +63,10 @@ def call(m: Machine, func: Func, arguments: Arguments) -> Value:
     receiver = arguments.positional[0] if arguments.positional and func.owner else UNKNOWN
     if not may_follow(m, func):
         if type(receiver) is Instance:
-            instances.forget_assignments(m, receiver, syntax.function_name(func.node))
+            name = syntax.function_name(func.node)
+            instances.forget_assignments(m, receiver, name)
+            if name == "__init__" and func.owner and func.owner.is_module:
+                receiver.methods.add(name)
         return calls.opaque_call(m, arguments)
     m.steps += size(func)
     context = m.context.copy()

@@ -61,7 +61,7 @@ def _variables_in_reach(m: Machine) -> dict[str, Data]:
     while scope.parent is not None:
         visible = scope.store | visible
         scope = scope.parent
-    return {name: v for name, v in visible.items() if type(v) is Data and v.flags & TYPED}
+    return {name: v for name, v in visible.items() if type(v) is Data}
 
 
 def take_requires_grad(data: Data, flag: Value | None, *, default: bool) -> None:

@@ -68,6 +68,8 @@ _STATE = ("parameter", "buffer")
 def call_method(m: Machine, module: Instance, name: str, arguments: Arguments) -> Value:
     module.methods.add(name)
     site = arguments.site
+    if name in _CASTS or name in MOVES:
+        module.conversions.append(site)
     base = module.cls if isinstance(module.cls, Name) else module.cls.torch_base
     if name == "__init__" and base is not None:
         layers.initialise(m, module, base, arguments)
@@ -155,7 +157,8 @@ def register(m: Machine, module: Instance, name: str, value: Value, site: Site) 
     old = module.store.get(name)
     if type(old) is Data and (type(now) is Data or now is UNKNOWN) and _is_buffer(old):
         return _as_state(m, module, "buffer", now, site)
-    m.facts.assignments.append(Assignment(site, module, name, freeze(value), m.context))
+    ready = "__init__" in module.methods or isinstance(module.cls, Name)
+    m.facts.assignments.append(Assignment(site, module, name, freeze(value), m.context, ready))
     if name in ("weight", "bias"):
         module.methods.add("weight")
     for option in alternatives(value):

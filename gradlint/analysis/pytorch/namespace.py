@@ -11,7 +11,7 @@ from gradlint.analysis.interpreter import calls, library
 from gradlint.analysis.names import Name, external
 from gradlint.analysis.pytorch import arrays, casts, gradcheck, layers, ops, tensors
 from gradlint.analysis.tables import dtypes
-from gradlint.analysis.values import DTYPE, NONE, UNKNOWN, Const, Value, is_constant
+from gradlint.analysis.values import DTYPE, NONE, UNKNOWN, Const, Instance, Value, is_constant
 
 if TYPE_CHECKING:
     from gradlint.analysis.interpreter.machine import Machine
@@ -40,6 +40,8 @@ def call(m: Machine, name: Name, arguments: Arguments) -> Value:
     if name.parent == "torch.nn.init":
         return ops.apply(m, "initialise_", arguments)
     if name.dotted == "torch.nn.Module.__init__":
+        if type(module := arguments.get(0)) is Instance:
+            module.methods.add("__init__")
         return NONE
     special = _special(m, name, arguments) if name.parent == "torch" else None
     if special is not None:

@@ -12,6 +12,7 @@ from gradlint.integrations.server.worker import Job, Worker, WorkerLost
 from gradlint.rules.catalogue import NOT_CHECKED
 from gradlint.settings import SettingsError, SettingsFinder
 from gradlint.sources.errors import SourceError
+from gradlint.sources.neighbours import Neighbours
 
 # Where "go to definition" leads. It may lie outside any project, and so outside its excludes.
 _LIBRARIES = frozenset({"site-packages", "dist-packages"})
@@ -70,6 +71,15 @@ class Checker:
         report = self.reports.get(uri)
         return report if report and report.buffer is self.buffers.get(uri) else None
 
+    async def with_vetted_fixes(self, report: Report) -> Report | None:
+        """The report again, after a search of the project that would be too slow for each edit."""
+        if not report.result.needs_neighbours:
+            return report
+        async with self._one_at_a_time:
+            opened = Neighbours(buffer.path for buffer in self.buffers.values())
+            vetted = await self._check(report.buffer, opened)
+        return vetted if report.buffer is self.buffers.get(report.buffer.uri) else None
+
     def _is_fresh(self, uri: str, stamp: Callable[[str], Stamp]) -> bool:
         report = self.reports.get(uri)
         return (
@@ -85,7 +95,7 @@ class Checker:
     def _open_stamps(self) -> dict[str, Stamp]:
         return {str(buffer.path): ("open", buffer.revision) for buffer in self.buffers.values()}
 
-    async def _check(self, buffer: Buffer) -> Report:
+    async def _check(self, buffer: Buffer, neighbours: Neighbours | None = None) -> Report:
         opened = self._open_stamps()
         overlay = {other.path: other.text for other in self.buffers.values()}
         projects = [str(folder / "pyproject.toml") for folder in buffer.path.parents]
@@ -97,7 +107,7 @@ class Checker:
                 inputs[str(settings.baseline)] = stamp_on_disk(str(settings.baseline))
             if _LIBRARIES.isdisjoint(buffer.path.parts) and not settings.forbids(buffer.path):
                 result, stamps = await self.worker.run(
-                    Job(buffer.path, buffer.text, settings, overlay)
+                    Job(buffer.path, buffer.text, settings, overlay, neighbours)
                 )
                 inputs.update(stamps)
         except SettingsError as error:

@@ -138,6 +138,10 @@ async def _actions(ls: Server, params: types.CodeActionParams) -> list[types.Cod
     lines = types.Range(
         types.Position(params.range.start.line, 0), types.Position(params.range.end.line, 2**31 - 1)
     )
+    if any(f.fix and touch(lines, buffer.range(f.location)) for f in report.findings):
+        report = await asyncio.shield(ls.checker.with_vetted_fixes(report))
+        if report is None:
+            return []
     actions = []
     for finding in report.findings:
         if not touch(lines, buffer.range(finding.location)):

@@ -16,6 +16,7 @@ from gradlint.engine.findings import Result
 from gradlint.integrations.server.stamps import Stamp, StampedFiles
 from gradlint.rules.catalogue import all_rules
 from gradlint.settings import Settings, SettingsError
+from gradlint.sources.neighbours import Neighbours
 
 _MOST_SECONDS = 60
 # With our own search path: the working folder holds the user's code, which must not be imported.
@@ -27,6 +28,7 @@ class Job(NamedTuple):
     text: str
     settings: Settings
     overlay: Mapping[Path, str]
+    neighbours: Neighbours | None = None
 
 
 class Answer(NamedTuple):
@@ -109,7 +111,13 @@ def serve() -> None:
             job: Job = pickle.load(sys.stdin.buffer)
             files = StampedFiles(job.overlay)
             try:
-                result = check(job.path, job.text, settings=job.settings, files=files)
+                result = check(
+                    job.path,
+                    job.text,
+                    settings=job.settings,
+                    files=files,
+                    neighbours=job.neighbours,
+                )
                 _send(Answer(result, files.stamps), answers)
             except SettingsError as error:
                 _send(error, answers)

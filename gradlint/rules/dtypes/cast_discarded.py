@@ -6,9 +6,15 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, made_by
+from gradlint.analysis.queries import conversions
+from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.uses import order
+from gradlint.analysis.uses.following import reads
+from gradlint.analysis.uses.search import Search, class_of_self
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import editing
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
 
 
@@ -36,8 +42,12 @@ class CastDiscarded(Rule):
     - A bare `.cpu()` of a tensor that is not used again, which waits for the device.
 
     ## Fix
-    Assigns the result to the same local name. Unsafe: the cast then takes effect, and a leaf
-    becomes a non-leaf.
+    Assigns the result to the same name. Unsafe: the cast then takes effect. Offered where:
+    - the name is a variable of this scope, other than a loop's, or an attribute that the class
+      itself assigns, and no other file reads it;
+    - the tensor is not known to require grad, and its `.grad` is not read;
+    - every later use is known to take the new dtype or device. A layer does if its model gets the
+      same cast or move; unknown code and changes in place do not.
     """
 
     code = "GRD307"
@@ -86,16 +96,25 @@ def _is_surely_a_tensor(data: Data, depth: int = 4) -> bool:
 
 
 def _assign(facts: Facts, cast: Data, receiver: cst.BaseExpression) -> Fix | None:
-    name = syntax.dotted(receiver)
-    if not name or (cast.operand and cast.operand.op in ("parameter", "Parameter")):
+    source, name = facts.source, syntax.dotted(receiver)
+    if not name or not _is_assignable(facts, receiver):
         return None
-    for node in facts.enclosing(receiver):
+    if not all(conversions.can_take_effect(facts, run) for run in facts.runs_of(cast)):
+        return None
+    edit = editing.insert(source.outer_span(cast.site.node)[0], f"{name} = ")
+
+    def read_elsewhere(search: Search) -> Iterator[Site]:
+        return (site for site in reads(search, Site(source, receiver)) if site.source is not source)
+
+    return vetted(facts, Fix("Assign the result", False, (edit,)), read_elsewhere)
+
+
+def _is_assignable(facts: Facts, target: cst.BaseExpression) -> bool:
+    source = facts.source
+    if type(target) is cst.Name:
+        bound = order.binders(source, target.value, order.scope_of(source, target))
         # Assigning to a loop's variable would leave the list as it is.
-        if type(node) is cst.For and name in map(syntax.dotted, syntax.targets(node)):
-            return None
-        if type(node) is cst.FunctionDef:
-            if "." not in name and not naming.binds(node, name):
-                return None
-            break
-    edit = editing.insert(facts.source.outer_span(cast.site.node)[0], f"{name} = ")
-    return Fix("Assign the result", False, (edit,))
+        return bool(bound) and not any(type(node) is cst.For for node in bound)
+    cls = class_of_self(source, target.value) if type(target) is cst.Attribute else None
+    assigned = (each for node in (syntax.walk(cls) if cls else ()) for each in syntax.targets(node))
+    return syntax.dotted(target) in map(syntax.dotted, assigned)

@@ -1,7 +1,11 @@
 from collections.abc import Iterator
 
+import libcst as cst
+
+from gradlint.analysis import syntax
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
+from gradlint.analysis.queries import certainty
 from gradlint.analysis.tables import ops
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
@@ -30,7 +34,8 @@ class DeprecatedVariable(Rule):
 
     ## Fix
     Replaces the call with `detach()` and `requires_grad_()`, as far as they are needed. Safe:
-    that is what the call does. Not offered beside `volatile`.
+    that is what the call does. Offered where there is no `volatile`, and the argument is known not
+    to be None, which `Variable` takes. Inside a `try` it must be known to be a tensor.
     """
 
     code = "GRD306"
@@ -49,7 +54,7 @@ class DeprecatedVariable(Rule):
 
 def _unwrap(facts: Facts, data: Data) -> Fix | None:
     source = facts.source
-    call = editing.editable_call(source, data.arguments)
+    call = editing.function_call(source, data.arguments)
     if call is None or not call.args or call.args[0].keyword or any(a.star for a in call.args):
         return None
     wrapped, flag = call.args[0].value, editing.argument(call, 1, "requires_grad")
@@ -60,9 +65,9 @@ def _unwrap(facts: Facts, data: Data) -> Fix | None:
         or "#" in source.text[start:left] + source.text[right:end]
     ):
         return None
-    made = data.operand
-    is_fresh = made is not None and made.site.node is wrapped and made.op in ops.DEFAULT_FACTORIES
-    suffix = "" if is_fresh and "requires_grad" not in source.code(wrapped) else ".detach()"
+    if not all(_wraps_a_tensor(facts, run, wrapped) for run in facts.runs_of(data)):
+        return None
+    suffix = "" if _is_fresh(data.operand, wrapped) else ".detach()"
     setting = "False" if flag is None else source.code(flag.value)
     if setting != "False":
         suffix += f".requires_grad_({'' if setting == 'True' else setting})"
@@ -71,3 +76,20 @@ def _unwrap(facts: Facts, data: Data) -> Fix | None:
     return Fix(
         "Remove `Variable`", True, (Edit(start, left, opening), Edit(right, end, closing + suffix))
     )
+
+
+def _wraps_a_tensor(facts: Facts, run: Data, wrapped: cst.BaseExpression) -> bool:
+    value = run.operand
+    if value is None or not certainty.is_present(facts, wrapped, value):
+        return False
+    # Anything else raised a TypeError, which matters only to code that catches it.
+    is_caught = any(type(node) is cst.Try for node in facts.enclosing(wrapped))
+    return not (is_caught or run.context.expects_error) or certainty.is_tensor(facts, value)
+
+
+def _is_fresh(made: Data | None, node: cst.BaseExpression) -> bool:
+    """Whether it is a factory's call, whose result needs no grad."""
+    if made is None or made.site.node is not node or type(node) is not cst.Call:
+        return False
+    options = {given.star or syntax.dotted(given.keyword) for given in node.args}
+    return made.op in ops.DEFAULT_FACTORIES and not options & {"**", "requires_grad", "out"}

@@ -2,9 +2,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.queries import (
-    precision,
-)
+from gradlint.analysis.queries import donors, precision
 from gradlint.analysis.tables import ops
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
@@ -39,8 +37,13 @@ class FactoryDropsDtype(Rule):
     - Random noise that is scaled by a 0-dim tensor.
 
     ## Fix
-    Adds the dtype, and the device if none is given, of a tensor in scope that the result meets.
-    Unsafe: the model computes in another dtype.
+    Adds the dtype of a variable `x` that the result meets: `x.dtype` if `x` is known to be a float,
+    and otherwise `torch.result_type(x, 1.0)`, which stays float32 for integers and bools. `x.real`
+    stands for an `x` that may be complex. The device is added where torch demands it anyway.
+    Unsafe: the model computes in another dtype. Offered where:
+    - `x` is a local variable that is bound and not None on every path, and no NumPy array or list;
+    - each later use takes any float dtype, or needs that of `x`. Unknown code, a layer that may
+      be narrower than the input, and constants too large for half precision do not.
     """
 
     code = "GRD302"
@@ -62,10 +65,14 @@ class FactoryDropsDtype(Rule):
 
 
 def _add_dtype(facts: Facts, made: Data, clash: precision.Clash) -> Fix | None:
-    call = editing.editable_call(facts.source, made.arguments)
-    name = naming.tensor_in_reach(facts, made, [clash.partner] if clash.partner else [])
-    if call is None or name is None or "dtype" in made.arguments.keywords:
+    call, given = editing.function_call(facts.source, made.arguments), made.arguments.keywords
+    donor = donors.find(facts, made, [clash.partner] if clash.partner else [])
+    if call is None or donor is None or given.keys() & {"dtype", "out"}:
         return None
-    device = "" if "device" in made.arguments.keywords else f", device={name}.device"
-    edit = editing.add_argument(facts.source, call, f"dtype={name}.dtype{device}")
-    return editing.whole(f"Give it the dtype of `{name}`", [edit], safe=False)
+    if given.keys() & {"device", "generator", "pin_memory"}:
+        donor = donor._replace(shares_device=False)
+    spelling = naming.dtype_of(facts, donor, call)
+    if spelling is None:
+        return None
+    edits = [editing.add_argument(facts.source, call, spelling[0]), *spelling[1]]
+    return editing.whole(f"Give it the dtype of `{donor.name}`", edits, safe=False)

@@ -1,14 +1,18 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.data import INPUT, TYPED, Data
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.data import ARRAY, INPUT, TYPED, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import converts_other_types
-from gradlint.analysis.pytorch.factories import is_uninitialised, keeps_graph
-from gradlint.analysis.queries import constructors, precision
-from gradlint.analysis.values import as_int
+from gradlint.analysis.pytorch.factories import is_uninitialised
+from gradlint.analysis.queries import constructors, donors, precision
+from gradlint.analysis.scopes import import_table
+from gradlint.analysis.values import Seq, as_int
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
-from gradlint.sources.edits import Fix
+from gradlint.sources.edits import Edit, Fix
 
 
 class TensorConstructorInForward(Rule):
@@ -42,8 +46,12 @@ class TensorConstructorInForward(Rule):
     - Annotations, `isinstance`, and anything in `__init__`.
 
     ## Fix
-    Builds it with `new_tensor` or `new_empty` from a tensor in scope that it is computed from or
-    combined with. Unsafe: the result's dtype and device change.
+    Builds it with `x.new_tensor` or `x.new_empty`, where `x` is known to be a float tensor on the
+    same device, and otherwise with `torch.tensor` or `torch.empty` and the dtype that GRD302's fix
+    would give. Unsafe: the result's dtype changes. Offered where:
+    - GRD302's premises hold for `x` and for the later uses;
+    - the arguments are known to be sizes, or known to be numbers;
+    - for `torch.cuda.FloatTensor`, torch already demands that `x` is on the same device.
     """
 
     code = "GRD301"
@@ -81,15 +89,42 @@ def _is_empty(made: Data) -> bool:
 
 
 def _build_from_input(facts: Facts, made: Data) -> Fix | None:
-    call = editing.editable_call(facts.source, made.arguments)
+    source = facts.source
+    call = editing.function_call(source, made.arguments)
     users = (user for data in precision.same_dtype(made) for user in data.users)
     partners = [*made.inputs, *(other for user in users for other in user.inputs)]
-    name = naming.tensor_in_reach(facts, made, [p for p in partners if p.flags & (TYPED | INPUT)])
-    if call is None or name is None or made.arguments.keywords:
+    donor = donors.find(facts, made, [p for p in partners if p.flags & (TYPED | INPUT)])
+    factory = call and _factory_for(made, call)
+    if call is None or donor is None or not factory or made.arguments.keywords:
         return None
-    if not is_uninitialised(made):
-        method = "new" if keeps_graph(made) else "new_tensor"
+    is_on_cpu = "cuda" not in source.code(call.func) + _imported_from(facts, call)
+    if not (is_on_cpu or donor.shares_device):
+        return None
+    edits: list[Edit | None]
+    if donor.is_float and donor.shares_device and not donor.may_be_complex:
+        edits = [editing.replace(source, call.func, f"{donor.name}.new_{factory}")]
     else:
-        method = "new_empty" if len(call.args) == 1 and not call.args[0].star else "new"
-    edit = editing.replace(facts.source, call.func, f"{name}.{method}")
-    return Fix(f"Build it from `{name}`", False, (edit,))
+        name = naming.spell_or_import(facts, f"torch.{factory}", call)
+        spelling = naming.dtype_of(facts, donor, call)
+        if name is None or spelling is None:
+            return None
+        edits = [editing.replace(source, call.func, name[0]), *name[1], *spelling[1]]
+        edits.append(editing.add_argument(source, call, spelling[0]))
+    return editing.whole(f"Give it the dtype of `{donor.name}`", edits, safe=False)
+
+
+def _imported_from(facts: Facts, call: cst.Call) -> str:
+    """An alias may stand for either constructor."""
+    return import_table(facts.source).get(syntax.dotted(call.func).partition(".")[0], "cuda")
+
+
+def _factory_for(made: Data, call: cst.Call) -> str | None:
+    """The constructor reads a number or a `Size` as sizes, and any other sequence as values."""
+    given = made.argument(0)
+    if len(call.args) != 1 or call.args[0].star:
+        return "empty" if len(made.arguments.positional) > 1 else None
+    if is_uninitialised(made):
+        return "empty"
+    is_list = type(given) is Seq and (given.kind == "list" or type(call.args[0].value) is cst.Tuple)
+    is_array = type(given) is Data and (given.kind == ARRAY or given.op == "tolist")
+    return "tensor" if is_list or is_array else None

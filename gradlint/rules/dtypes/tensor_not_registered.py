@@ -1,19 +1,26 @@
+import re
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import Data
+from gradlint.analysis.data import PLACED, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Assignment, Facts
-from gradlint.analysis.flow import lineage
-from gradlint.analysis.queries import (
-    checks,
-    precision,
-)
+from gradlint.analysis.flow import consumers, lineage, made_by
+from gradlint.analysis.queries import checks, precision, tolerance
+from gradlint.analysis.sites import Site
+from gradlint.analysis.tables import ops
+from gradlint.analysis.uses import order
+from gradlint.analysis.uses.following import member_at
+from gradlint.analysis.uses.search import Search
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import editing, registering
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
+
+_LOSES_BUFFERS = re.compile(r"""to_empty\(|skip_init\(|\.to\([\w.=(\s]*["']meta["']""")
 
 
 class TensorNotRegistered(Rule):
@@ -46,7 +53,13 @@ class TensorNotRegistered(Rule):
 
     ## Fix
     Registers a buffer that is left out of `state_dict`, so that old checkpoints still load.
-    Unsafe: the tensor now follows the module's dtype and device.
+    Unsafe: the tensor now follows the module's dtype and device. Offered where:
+    - the class derives from `nn.Module` alone, `Module.__init__` has run, and neither the class
+      nor a relative has a member of that name;
+    - nothing else in the project assigns to the attribute, other than a cast of it;
+    - the tensor meets no other plain tensor, and goes neither to NumPy nor to unknown code;
+    - the project moves no module to the meta device and uses no `to_empty`, either of which would
+      lose a buffer that is not saved.
     """
 
     code = "GRD304"
@@ -74,7 +87,7 @@ class TensorNotRegistered(Rule):
                     f"`{assignment.name}` is not a buffer, so a cast of the module skips it",
                     remedy=f'use self.register_buffer("{assignment.name}", ...)',
                     evidence=[checks.dtype_evidence(value), clash.evidence],
-                    fix=None if value.requires_grad else _register(facts, assignment),
+                    fix=_register(facts, assignment),
                 )
 
 
@@ -93,30 +106,72 @@ def _is_used_through_another(facts: Facts, assignment: Assignment, value: Data, 
     )
 
 
-def _follows_module_init(facts: Facts, statement: cst.CSTNode) -> bool:
-    """`register_buffer` raises before `Module.__init__` has run."""
-    start = facts.source.span(statement)
-    around = naming.functions_around(facts, statement)[:1]
-    calls = (n for function in around for n in syntax.walk(function) if type(n) is cst.Attribute)
-    return all(facts.source.span(n) < start for n in calls if n.attr.value == "__init__")
-
-
 def _register(facts: Facts, assignment: Assignment) -> Fix | None:
     source, node = assignment.site
-    if source is not facts.source or not isinstance(node, cst.Assign | cst.AnnAssign):
+    value, target = order.assigned_value(node), next(syntax.targets(node), None)
+    if source is not facts.source or value is None or type(target) is not cst.Attribute:
         return None
-    target, *more = syntax.targets(node)
-    if more or node.value is None or not _follows_module_init(facts, node):
+    if not (registering.can_register(assignment) and registering.has_only_known_bases(assignment)):
         return None
-    others = {
-        a.site
-        for a in facts.assignments
-        if a.owner is assignment.owner and a.name == assignment.name
-    }
-    # A name that is already an attribute cannot be registered.
-    if type(target) is not cst.Attribute or len(others) > 1:
+    start, end = source.outer_span(value)
+    values = [each.value for each in facts.assignments if each.site == assignment.site]
+    if any(
+        type(each) is not Data or each.requires_grad or _relies_on_staying(each) for each in values
+    ):
         return None
-    start, end = source.outer_span(node.value)
+    if "#" in source.text[source.span(node)[0] : start]:
+        return None
     opening = f'{source.code(target.value)}.register_buffer("{assignment.name}", '
     edits = (Edit(source.span(node)[0], start, opening), editing.insert(end, ", persistent=False)"))
-    return Fix("Register it as a buffer", False, edits)
+    fix = Fix("Register it as a buffer", False, edits)
+    return vetted(facts, fix, partial(_objections, assignment))
+
+
+def _relies_on_staying(tensor: Data) -> bool:
+    """Whether a use after construction needs it to be float32, or on the CPU."""
+
+    def is_plain(other: Data) -> bool:
+        made = made_by(other)
+        is_own = made.context.role or _is_in_constructor(made)
+        return (
+            bool(is_own) and other.kind == TENSOR and other.rank != 0 and not other.flags & PLACED
+        )
+
+    def accepts(value: Data, step: Data) -> bool:
+        is_strict = step.op in ops.EQUAL_DTYPES | ops.WRITING or tolerance.has_weights(step)
+        others = tolerance.other_tensors(value, step)
+        return is_strict and (step.context.for_one_caller or all(o.flags & TYPED for o in others))
+
+    uses = [(tensor, user) for user in consumers(tensor) if not _is_in_constructor(user)]
+    own = precision.same_dtype(tensor)
+    met = (
+        other
+        for data in own
+        for user in consumers(data)
+        if not _is_in_constructor(user)
+        for other in tolerance.other_tensors(data, user)
+    )
+    minding = tolerance.uses_that_mind_the_dtype(uses, accepts)
+    # What a script does with the module's results is no use of the attribute.
+    minds = any(step.context.func for step in minding)
+    return minds or any(is_plain(other) and other not in own for other in met)
+
+
+def _is_in_constructor(step: Data) -> bool:
+    func = step.context.func
+    return func is not None and syntax.function_name(func.node) == "__init__"
+
+
+def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:
+    def may_store(target: Site, value: cst.BaseExpression) -> bool:
+        source = target.source
+        casts = (f"{source.code(target.node)}.{name}" for name in ops.CASTS | ops.MOVES)
+        return type(value) is cst.Call and source.code(value.func) in casts
+
+    def breaking(sites: Iterator[Site]) -> Iterator[Site]:
+        return (site for site in sites if member_at(site) == "numpy")
+
+    yield from registering.objections(search, assignment, may_store, breaking)
+    for source in search.files("", _LOSES_BUFFERS.pattern):
+        calls = (node for node in syntax.walk(source.tree) if type(node) is cst.Call)
+        yield from (Site(source, c) for c in calls if _LOSES_BUFFERS.search(source.code(c)))

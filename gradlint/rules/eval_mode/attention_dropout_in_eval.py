@@ -37,7 +37,9 @@ class AttentionDropoutInEval(Rule):
     - A rate that forward's caller passes.
 
     ## Fix
-    Makes the rate 0 outside training. Unsafe: the model's results change.
+    Makes the rate 0 outside training. Unsafe: the model's results change. Offered in the Module's
+    own methods, where the call spells out the rate: by keyword, or by position if the callee cannot
+    be another function.
     """
 
     code = "GRD403"
@@ -65,6 +67,8 @@ def _guard(facts: Facts, step: Data) -> Fix | None:
     given = editing.argument(call, 4, "dropout_p") if call else None
     module = naming.self_name(facts, step) if given else None
     if given is None or module is None:
+        return None
+    if not (given.keyword or editing.function_call(facts.source, step.arguments)):
         return None
     loose = isinstance(given.value, cst.IfExp | cst.NamedExpr) and not given.value.lpar
     suffix = f"{')' * loose} if {module}.training else 0.0"

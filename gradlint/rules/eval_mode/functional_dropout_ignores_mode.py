@@ -6,10 +6,15 @@ from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.pytorch.layers import FOLLOWS_MODE
 from gradlint.analysis.queries import randomness
+from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import ops
+from gradlint.analysis.uses import order
+from gradlint.analysis.uses.following import parent_of, up
+from gradlint.analysis.uses.search import Search, class_of_self, is_target
 from gradlint.analysis.values import is_constant
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
 
 
@@ -40,8 +45,8 @@ class FunctionalDropoutIgnoresMode(Rule):
     - Classes that are named for dropout that stays on, such as `Prenet` and `MCDropout`.
 
     ## Fix
-    Adds `training=self.training`. Unsafe: the model's results change. Not offered outside the
-    Module's own methods.
+    Adds `training=self.training`. Unsafe: the model's results change. Offered in the Module's own
+    methods, where the callee cannot be another function, which would refuse the keyword.
     """
 
     code = "GRD402"
@@ -80,7 +85,25 @@ def _pass_mode(facts: Facts, step: Data) -> Fix | None:
     # A keyword may be added to the call of a partial too, but not to `map`'s.
     is_called_here = step.arguments.direct or step.arguments.extends
     module = naming.self_name(facts, step) if source is facts.source and is_called_here else None
-    if type(call) is not cst.Call or module is None:
+    if type(call) is not cst.Call or module is None or step.arguments.contested:
         return None
     edit = editing.add_argument(facts.source, call, f"training={module}.training")
-    return editing.whole("Pass the module's mode", [edit], safe=False)
+    fix = editing.whole("Pass the module's mode", [edit], safe=False)
+    if order.names_one_function(source, call.func):
+        return fix
+    return vetted(facts, fix, lambda search: _other_callees(search, Site(source, call.func)))
+
+
+def _other_callees(search: Search, callee: Site) -> Iterator[Site]:
+    """An attribute of the Module is one function if it is assigned just once, by name."""
+    source, node = callee
+    cls = class_of_self(source, node.value) if type(node) is cst.Attribute else None
+    if cls is None or type(node) is not cst.Attribute:
+        yield callee
+        return
+    mentions = search.of_attribute(node.attr.value, search.family([Site(source, cls)]))
+    stores = [site for site in mentions if is_target(*site)]
+    value = order.assigned_value(parent_of(up(stores[0]))) if stores else None
+    if value is None or not order.names_one_function(stores[0].source, value):
+        yield callee
+    yield from stores[1:]

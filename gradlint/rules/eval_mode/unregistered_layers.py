@@ -1,14 +1,20 @@
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import alternatives, current, leaves
+from gradlint.analysis.data import alternatives, current
 from gradlint.analysis.facts import Assignment, Facts
-from gradlint.analysis.sites import Evidence
-from gradlint.analysis.values import UNKNOWN, Instance, Map, Seq
+from gradlint.analysis.sites import Evidence, Site
+from gradlint.analysis.uses import order
+from gradlint.analysis.uses.search import Search
+from gradlint.analysis.values import UNKNOWN, Instance, Map, Seq, Value
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import editing, naming, registering
+from gradlint.rules.repairs.containers import ContainerUses, is_a_key
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
 
 
@@ -36,8 +42,13 @@ class UnregisteredLayers(Rule):
     - Classes that override `parameters`, `to` or `_apply`.
 
     ## Fix
-    Wraps a flat list in `ModuleList`, or a dict with string keys in `ModuleDict`. Unsafe: the
-    layers are then trained, and `state_dict` gains keys.
+    Wraps a flat list in `ModuleList`, or a dict in `ModuleDict`. Unsafe: the layers are then
+    trained, and `state_dict` gains keys, so old checkpoints need `strict=False`. Offered where:
+    - every item is a module, and every key a string that `ModuleDict` takes;
+    - `Module.__init__` has run, and neither the class nor a relative has a member of that name, or
+      goes through its `children()`;
+    - all over the project, the attribute is only iterated, indexed, measured and given more
+      modules. `+`, `.get`, another assignment or a call of unknown code with it rules the fix out.
     """
 
     code = "GRD405"
@@ -75,20 +86,56 @@ def _wrap(facts: Facts, assignment: Assignment, value: cst.BaseExpression) -> Fi
     options = [option for item in content.items for option in alternatives(item)]
     if not all(type(o) is Instance and o.is_module for o in options):
         return None
-    if type(content) is Map and not (content.exact and all(map(_is_a_name, content.entries))):
+    is_dict = type(content) is Map
+    if type(content) is Map and not (content.exact and all(map(is_a_key, content.entries))):
         return None
-    # A list under another name may be filled afterwards.
-    if type(value) is cst.Name and leaves(assignment.value) != leaves(content):
+    if not registering.can_register(assignment) or not _is_its_only_name(facts, value):
         return None
-    container = "ModuleDict" if type(content) is Map else "ModuleList"
+    if _is_run_by_a_base(assignment) or any(_holds(o, assignment.owner) for o in options):
+        return None
+    container = "ModuleDict" if is_dict else "ModuleList"
     spelling = naming.spell_or_import(facts, f"torch.nn.{container}", value)
     if spelling is None:
         return None
     name, imports = spelling
     bare = type(value) is cst.Tuple and not value.lpar
     edits = editing.wrap(facts.source, value, f"{name}({'[' * bare}", f"{']' * bare})")
-    return editing.whole(f"Use `{container}`", edits + imports, safe=False)
+    fix = editing.whole(f"Use `{container}`", edits + imports, safe=False)
+    return vetted(facts, fix, partial(_objections, facts, assignment, is_dict))
 
 
-def _is_a_name(key: object) -> bool:
-    return isinstance(key, str) and key.isidentifier()
+def _is_its_only_name(facts: Facts, value: cst.BaseExpression) -> bool:
+    """The container is copied, so what is added under another name would no longer reach it."""
+    if type(value) is not cst.Name:
+        return not isinstance(value, cst.Attribute | cst.Subscript)
+    source, scope = facts.source, order.scope_of(facts.source, value)
+    bound = [n for n in order.binders(source, value.value, scope) if type(n) is not cst.AugAssign]
+    made = order.assigned_value(bound[0]) if len(bound) == 1 else None
+    mentions = (name for name in syntax.variables(scope) if name.value == value.value)
+    is_last = max(mentions, key=source.span) is value
+    if made is None or isinstance(made, cst.Name | cst.Attribute | cst.Subscript):
+        return False
+    return is_last and not order.loops_around(source, value, but_not=made)
+
+
+def _is_run_by_a_base(assignment: Assignment) -> bool:
+    """A Sequential would call the new child."""
+    cls = assignment.owner.cls
+    base = cls.torch_base if isinstance(cls, Class) else cls
+    return base is not None and base.last != "Module"
+
+
+def _holds(layer: Value, owner: Instance) -> bool:
+    """A layer that is given its parent would close a cycle."""
+    return type(layer) is Instance and owner in layer.arguments.values()
+
+
+def _objections(
+    facts: Facts, assignment: Assignment, is_dict: bool, search: Search
+) -> Iterator[Site]:
+    family = registering.family_of(search, assignment)
+    yield from registering.mentions_in(family, ("children", "named_children", "_modules"))
+    breaking = ContainerUses(facts, search, assignment, is_dict).breaking
+    yield from registering.objections(
+        search, assignment, lambda _, value: syntax.dotted(value) == "None", breaking
+    )

@@ -4,15 +4,20 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
+from gradlint.analysis.data import Data, data_in
 from gradlint.analysis.facts import Facts, FunctionUse
+from gradlint.analysis.flow import is_alias_of
 from gradlint.analysis.queries import (
     checks,
     custom_functions,
 )
 from gradlint.analysis.sites import Evidence, Site
-from gradlint.analysis.values import Instance
+from gradlint.analysis.uses.following import member_at
+from gradlint.analysis.values import UNKNOWN, Const, Instance
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import applying, editing, legacy
+from gradlint.rules.repairs.function_uses import other_than_calls
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
 
@@ -43,9 +48,13 @@ class FunctionNotApplied(Rule):
     - A class with a `__call__` of its own.
 
     ## Fix
-    Calls `apply`, together with GRD201's fix if the class needs it. Safe, since the call raised;
-    unsafe for a direct call of `forward`, which gets another backward. Not offered when the
-    constructor takes state and the class is in another file.
+    Calls `apply`, together with GRD201's fix if the class needs it. Safe, since the call raised.
+    Offered where the instance is only ever called, in any file, and its constructor takes no state
+    or is migrated in this file.
+
+    A direct call of `forward` gets another backward, so its fix is unsafe. It is offered where that
+    backward returns one gradient for each argument and needs nothing that forward leaves out, and
+    where forward computes a new tensor from plain arguments, without using autograd itself.
     """
 
     code = "GRD202"
@@ -99,6 +108,9 @@ def _use_apply(
     elif instance is not None and not cls.defines("__init__"):
         creation = editing.editable_call(facts.source, instance.arguments)
         edits = [*applying.instance_to_apply(facts, creation, instance)] if creation else [None]
+        if creation and member_at(instance.site) != "apply":
+            fix = editing.whole("Call `apply`", edits, safe=True)
+            return vetted(facts, fix, lambda search: other_than_calls(search, [instance.site]))
     return editing.whole("Call `apply`", edits, safe=True)
 
 
@@ -107,12 +119,35 @@ def _replace_forward(facts: Facts, use: FunctionUse) -> Fix | None:
     call = editing.editable_call(source, use.arguments)
     if call is None or type(call.func) is not cst.Attribute or len(call.args) < 2:
         return None
-    if syntax.dotted(call.args[0].value) != "None" or custom_functions.is_legacy(
-        use.function.forward
-    ):
+    if syntax.dotted(call.args[0].value) != "None" or not _can_be_applied(use):
+        return None
+    if any(given.keyword or given.star for given in call.args):
         return None
     edits = [
         editing.replace(source, call.func.attr, "apply"),
         Edit(source.span(call.args[0])[0], source.span(call.args[1])[0], ""),
     ]
     return editing.whole("Call `apply`", edits, safe=False)
+
+
+def _can_be_applied(use: FunctionUse) -> bool:
+    function, given = use.function, use.arguments.positional[1:]
+    if custom_functions.is_legacy(function.forward) or function.cls.defines("setup_context"):
+        return False
+    counts = [custom_functions.returned(result) for result in function.gradients]
+    if not counts or any(values is None or len(values) != len(given) for values in counts):
+        return False
+    if not all(data_in(result.value) for result in function.gradients):
+        return False
+    # `apply` tracks tensors alone, not those in a list or a module, and runs forward without grad.
+    is_plain = all(type(value) in (Data, Const) or value is UNKNOWN for value in given)
+    uses_autograd = any(step.op in ("grad", "backward", "module") for step in function.trace)
+    gives_an_input = any(
+        is_alias_of(output, tensor)
+        for output in custom_functions.output_tensors(function)
+        for tensor in function.inputs
+    )
+    kept = {each.name for each in function.assignments} | {"needs_input_grad"}
+    kept |= {"saved_tensors"} if function.saves else set()
+    has_all = function.backward and legacy.attributes_of_self(function.backward.node) <= kept
+    return bool(has_all) and is_plain and not uses_autograd and not gives_an_input

@@ -2,14 +2,18 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.facts import CustomFunction, Facts
-from gradlint.analysis.queries import (
-    custom_functions,
-)
-from gradlint.analysis.sites import Evidence
+from gradlint.analysis.interpreter.following import decorators
+from gradlint.analysis.queries import custom_functions
+from gradlint.analysis.sites import Evidence, Site
+from gradlint.analysis.tables.namespaces import TRANSPARENT_DECORATORS
+from gradlint.analysis.uses.following import is_only_tested
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Fix
+
+_BOXED = "boxed_grads_call"
 
 
 class GradOutputModified(Rule):
@@ -35,9 +39,12 @@ class GradOutputModified(Rule):
 
     ## Silent on
     - A name that is rebound to a fresh tensor first. `contiguous()` and views are not fresh.
+    - A Function with `boxed_grads_call`, whose backward is given a list to empty.
 
     ## Fix
-    Clones the gradient at the top of backward. Safe: backward returns the same values.
+    Clones the gradient at the top of backward. Safe: backward returns the same values. A gradient
+    that may be None is cloned only if it is not. Offered where backward is in this file, and
+    neither a decorator nor a base class that cannot be read may change what it is given.
     """
 
     code = "GRD207"
@@ -45,7 +52,7 @@ class GradOutputModified(Rule):
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:
-            for gradient in function.incoming:
+            for gradient in () if _is_boxed(function) else function.incoming:
                 change = next(custom_functions.changes_to(function, gradient), None)
                 parameter = gradient.site.node
                 if change is None or type(parameter) is not cst.Param:
@@ -64,10 +71,30 @@ def _clone(facts: Facts, function: CustomFunction, name: str) -> Fix | None:
     backward = function.backward
     if backward is None or backward.source is not facts.source or function.ctx is None:
         return None
-    if (
-        "set_materialize_grads" in function.ctx.methods
-        or type(backward.node) is not cst.FunctionDef
-    ):
-        return None  # the gradient may be None
-    edit = editing.insert_at_top(facts.source, backward.node, [f"{name} = {name}.clone()"])
+    if function.cls.has_unknown_base or function.cls.decorators:
+        return None
+    if type(backward.node) is not cst.FunctionDef or decorators(backward) - TRANSPARENT_DECORATORS:
+        return None
+    clone = f"{name}.clone()"
+    if _may_be_none(facts, function, backward.node, name):
+        clone = f"None if {name} is None else {clone}"
+    edit = editing.insert_at_top(facts.source, backward.node, [f"{name} = {clone}"])
     return editing.whole("Clone the gradient", [edit], safe=True)
+
+
+def _is_boxed(function: CustomFunction) -> bool:
+    """The flag may also be set on the class after its definition."""
+    return any(_BOXED in cls.scope.store for cls in function.cls.lineage) or function.cls.defines(
+        _BOXED
+    )
+
+
+def _may_be_none(
+    facts: Facts, function: CustomFunction, backward: cst.FunctionDef, name: str
+) -> bool:
+    """It is for an output that is no tensor, and for an unused one that is not materialised."""
+    ctx = function.ctx
+    if ctx is None or ctx.escaped or "set_materialize_grads" in ctx.methods:
+        return True
+    reads = (Site(facts.source, node) for node in syntax.variables(backward) if node.value == name)
+    return len(function.incoming) > 1 or any(map(is_only_tested, reads))

@@ -12,6 +12,8 @@ from gradlint.analysis.tables import dtypes
 from gradlint.analysis.values import Value, is_none
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, legacy
+from gradlint.rules.repairs.function_uses import calls_of_backward
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
 
 
@@ -45,8 +47,8 @@ class GradientCount(Rule):
     - A call to one of several Functions, chosen by a test.
 
     ## Fix
-    Adds the missing `None`s, when all the arguments left over are known not to be tensors. Safe:
-    backward raised before.
+    Adds the missing `None`s. Safe: backward raised before. Offered where all the arguments left
+    over are known not to be tensors, and nothing in the project calls this backward by hand.
     """
 
     code = "GRD203"
@@ -135,7 +137,9 @@ def _pad(facts: Facts, function: CustomFunction, have: int, needed: int) -> Fix 
         if not any(map(_is_not_a_tensor, known)):
             return None
     edits = legacy.pad_gradients(facts.source, function, have, needed - have)
-    return editing.whole("Return None for the other arguments", edits, safe=True)
+    fix = editing.whole("Return None for the other arguments", edits, safe=True)
+    owner = (function.backward and function.backward.owner) or function.cls
+    return vetted(facts, fix, lambda search: calls_of_backward(search, owner))
 
 
 def _is_not_a_tensor(value: Value | None) -> bool:

@@ -60,9 +60,14 @@ class LegacyFunction(Rule):
     ## Fix
     Adds `@staticmethod`, renames `self` to `ctx`, turns the constructor's state into arguments
     with `None` gradients, and rewrites this file's call sites to `apply`. Safe: the code raised
-    before, or behaves the same. Not offered when the constructor does more than assign, when the
-    methods use other members of the class, or when the state would have to come from callers in
-    other files.
+    before, or behaves the same. Offered where:
+    - the constructor only assigns, and the methods use no other member of the class;
+    - the class has no decorator, `__call__` or class method, and no relative in this file;
+    - all over the project, its instances are only called or handed to gradcheck. `Fn().forward(x)`
+      works today, and would not with a static method;
+    - if it has state, this file has a call that gives it, and nothing uses `apply` or a subclass.
+
+    A call of an instance in another file raised before, and does until GRD202 is mended there.
     """
 
     code = "GRD201"

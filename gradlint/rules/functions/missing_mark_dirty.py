@@ -3,16 +3,21 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.arguments import Arguments
 from gradlint.analysis.context import FUNCTION_FORWARD
-from gradlint.analysis.data import Data, data_in
+from gradlint.analysis.data import TENSOR, Data, data_in
 from gradlint.analysis.facts import CustomFunction, Facts, Return
 from gradlint.analysis.flow import first_version, made_by
-from gradlint.analysis.queries import custom_functions
-from gradlint.analysis.scopes import Bindings
+from gradlint.analysis.queries import certainty, custom_functions
 from gradlint.analysis.tables import ops
+from gradlint.analysis.uses import order
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
+from gradlint.rules.repairs.function_uses import applications
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
+
+_FRESH = ops.ARITHMETIC.union(ops.FLOATING, ops.EQUAL_DTYPES, ops.JOINING, ops.NORMS, ["clone"])
 
 
 class MissingMarkDirty(Rule):
@@ -43,7 +48,11 @@ class MissingMarkDirty(Rule):
     - A change through `.data`, which hides it from autograd on purpose.
 
     ## Fix
-    Calls `mark_dirty` before the `return`. Unsafe: torch then refuses a leaf that requires grad.
+    Calls `mark_dirty` before the `return`. Unsafe: the gradients change. torch refuses a marked
+    leaf that requires grad, and some views, so it is offered where:
+    - the input is a tensor that is changed on every path to that `return`;
+    - every call of `apply` in the project is in this file, and passes a tensor that it has just
+      computed, or that needs no grad.
     """
 
     code = "GRD206"
@@ -90,18 +99,45 @@ def _mark(facts: Facts, function: CustomFunction, tensors: list[Data]) -> Fix | 
         return None
     ctx = parameters[-len(function.parameters) - 1].name.value
     names = [function.parameters[function.inputs.index(tensor)].name.value for tensor in tensors]
-    body = forward.node.body.body if forward and type(forward.node) is cst.FunctionDef else ()
-    rebound = set(Bindings(body).by_name)
+    source = facts.source
+    if forward is None or forward.source is not source:
+        return None
+    bound = (node for name in names for node in order.binders(source, name, forward.node))
+    # A name that is never rebound still stands for the input.
+    if any(type(node) not in (cst.Param, cst.AugAssign) for node in bound):
+        return None
     edits: list[Edit | None] = []
     for result in function.outputs:
+        returned = [d for d in data_in(result.value) if d.in_place and not d.options]
         dirty = [n for n, t in zip(names, tensors, strict=True) if _returns_changed(result, t)]
-        node = result.site.node
+        if len(dirty) != len(set(map(first_version, returned)).intersection(tensors)):
+            return None
         if dirty:
-            # A name that is never rebound still stands for the input.
-            mentioned = {name.value for name in syntax.variables(node)} | (set(dirty) - rebound)
             line = f"{ctx}.mark_dirty({', '.join(dirty)})"
-            reachable = result.site.source is facts.source and mentioned.issuperset(dirty)
-            edits.append(
-                editing.insert_lines_before(facts.source, node, [line]) if reachable else None
-            )
-    return editing.whole("Call `mark_dirty`", edits, safe=False)
+            edits.append(editing.insert_lines_before(source, result.site.node, [line]))
+    calls = [
+        u.arguments for u in facts.function_uses if u.function is function and u.how == "apply"
+    ]
+    positions = [function.inputs.index(tensor) for tensor in tensors]
+    doubted = {c.site for c in calls if not all(_may_be_marked(c, index) for index in positions)}
+    if not calls and not all(certainty.is_tensor(facts, tensor) for tensor in tensors):
+        return None
+    approved = {call.site for call in calls} - doubted
+    return vetted(
+        facts,
+        editing.whole("Call `mark_dirty`", edits, safe=False),
+        lambda search: (s for s in applications(search, function.cls) if s not in approved),
+    )
+
+
+def _may_be_marked(call: Arguments, index: int) -> bool:
+    given = call.get(index)
+    made = first_version(given) if type(given) is Data else None
+    if made is None or made.site.source is not call.site.source:
+        return False
+    is_local = order.scope_of(*made.site) is order.scope_of(*call.site)
+    is_plain = made.op in ops.MAKERS and type(given) is Data and given.requires_grad is False
+    is_computed = made.op in _FRESH and all(
+        v.op != "requires_grad" for v in certainty.versions(made)
+    )
+    return is_local and made.kind == TENSOR and (is_plain or is_computed)

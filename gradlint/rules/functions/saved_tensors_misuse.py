@@ -6,12 +6,16 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import ARRAY, META, NUMBER, Data
 from gradlint.analysis.facts import Facts, Save, TupleMisuse
 from gradlint.analysis.sites import Evidence, Site
+from gradlint.analysis.tables import ops
+from gradlint.analysis.uses.following import parent_of, passed_at
+from gradlint.analysis.uses.search import is_target
 from gradlint.analysis.values import Const, Map, Seq, Value, is_none
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Edit, Fix
 
 _TITLE = "Use `saved_tensors` as a tuple"
+_TAKE_TENSORS = (ops.TENSOR_METHODS | ops.EQUAL_DTYPES | ops.LIKE_FACTORIES | {"where"}) - {"len"}
 
 
 class SavedTensorsMisuse(Rule):
@@ -41,7 +45,8 @@ class SavedTensorsMisuse(Rule):
 
     ## Fix
     Unpacks the one saved tensor, drops the call's parentheses, or renames `saved_variables`. Safe:
-    the code raised before, or behaves the same.
+    the code raised before, or behaves the same. A variable is unpacked only where forward saves
+    exactly one tensor, and no use of the variable treats it as the tuple that it is.
     """
 
     code = "GRD205"
@@ -122,13 +127,24 @@ def _repair(facts: Facts, misuse: TupleMisuse, site: Site) -> Fix | None:
         return editing.whole(_TITLE, editing.wrap(source, node, "", "[0]"), safe=True)
     target = parent.targets[0].target
     around = naming.functions_around(facts, node)[0]
-    uses = [facts.parents[n] for n in syntax.variables(around) if n.value == syntax.dotted(target)]
-    # `x[0]` works on the tuple, and would mean something else on the tensor.
-    if len(parent.targets) > 1 or any(_takes_first(use) for use in uses):
+    names = (n for n in syntax.variables(around) if n.value == syntax.dotted(target))
+    uses = [Site(source, name) for name in names if name is not target]
+    if len(parent.targets) > 1 or type(target) is not cst.Name:
+        return None
+    if not all(_needs_a_tensor(facts, use) for use in uses):
         return None
     return editing.whole(_TITLE, editing.wrap(source, target, "(", ",)"), safe=True)
 
 
-def _takes_first(node: cst.CSTNode) -> bool:
-    index = node.slice[0].slice if type(node) is cst.Subscript and len(node.slice) == 1 else None
-    return type(index) is cst.Index and type(index.value) is cst.Integer
+def _needs_a_tensor(facts: Facts, use: Site) -> bool:
+    """`x[0]`, `*x` and `len(x)` work on the tuple, and would mean something else on the tensor."""
+    parent, call = parent_of(use), passed_at(use)
+    if type(parent) is cst.Arg and call is not None:
+        names = {step.op for step in facts.steps_at(call)}
+        return not parent.star and bool(names) and names <= _TAKE_TENSORS
+    if type(parent) is cst.Subscript:
+        return len(parent.slice) > 1
+    if type(parent) is cst.Attribute:
+        return parent.attr.value not in ("index", "count")
+    operators = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget)
+    return is_target(*use) or type(parent) in (*operators, cst.AugAssign, cst.Index)

@@ -37,7 +37,9 @@ class GradcheckLowPrecision(Rule):
     ## Fix
     Makes the inputs float64 where they are built, so that they stay leaves, together with the
     other float inputs and the checked module. Unsafe: the test draws other numbers and runs other
-    kernels. Not offered when one of the tensors also serves other code.
+    kernels. Offered where the dtype of every input is known, and no tensor or module that it
+    changes serves other code, in this file or another. With `raise_exception=False`, all of the
+    checked function must be known too.
     """
 
     code = "GRD101"

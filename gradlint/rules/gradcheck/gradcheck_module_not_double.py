@@ -35,8 +35,8 @@ class GradcheckModuleNotDouble(Rule):
 
     ## Fix
     Adds `.double()` where the module is built. Safe when the inputs are float64 already, since
-    the check raised before; otherwise it is GRD101's unsafe fix. Not offered when other code calls
-    the module.
+    the check raised before; otherwise it is GRD101's unsafe fix. Offered under GRD101's
+    premises: no other code, in this file or another, calls the module or is handed it.
     """
 
     code = "GRD102"

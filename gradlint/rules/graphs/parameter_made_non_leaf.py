@@ -1,16 +1,21 @@
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.data import Data, data_in
-from gradlint.analysis.facts import Facts
-from gradlint.analysis.queries import (
-    gradients,
-)
-from gradlint.analysis.sites import Evidence
+from gradlint.analysis.facts import Assignment, Facts
+from gradlint.analysis.flow import reach, viewed
+from gradlint.analysis.queries import gradients
+from gradlint.analysis.sites import Evidence, Site
 from gradlint.analysis.tables.namespaces import OPTIMIZERS
+from gradlint.analysis.uses import order
+from gradlint.analysis.uses.following import member_at, parent_of, up
+from gradlint.analysis.uses.search import Search, is_target
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing
+from gradlint.rules.repairs import editing, registering
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
 _OPTIMIZERS = [f"optim.{name}" for name in OPTIMIZERS]
@@ -41,7 +46,11 @@ class ParameterMadeNonLeaf(Rule):
 
     ## Fix
     Moves the operation inside `Parameter(...)`, or makes the result a leaf. Unsafe: the tensor is
-    then trained, and `state_dict` gains a key.
+    then trained, and `state_dict` gains a key. Offered where the operation is written on the same
+    expression, and the result is changed in place only under `no_grad` or through `.data`. For a
+    Module's attribute also:
+    - `Module.__init__` has run, and neither the class nor a relative has a member of that name;
+    - nothing in the project assigns anything else to it than a `Parameter` or None.
     """
 
     code = "GRD503"
@@ -61,7 +70,7 @@ class ParameterMadeNonLeaf(Rule):
                 f"`{assignment.name}` is no longer a Parameter, so it is never trained",
                 remedy="do the operation inside nn.Parameter(...)",
                 evidence=[Evidence(step.site, "makes a new tensor")],
-                fix=_move_inside(facts, leaf, value),
+                fix=_make_leaf(facts, leaf, value),
             )
         for optimizer in facts.ops(_OPTIMIZERS):
             for tensor in data_in(optimizer.argument(0, "params")):
@@ -72,8 +81,65 @@ class ParameterMadeNonLeaf(Rule):
                         "the optimizer is given a tensor that is not a leaf",
                         remedy="cast, move or scale the tensor first, and require grad last",
                         evidence=[Evidence(found[1].site, "makes a new tensor")],
-                        fix=_move_inside(facts, found[0], tensor),
+                        fix=_make_leaf(facts, found[0], tensor),
                     )
+
+
+def _make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
+    views = reach(facts.runs_of(result), lambda data: (u for u in data.users if _is_view(u, data)))
+    if any(_is_refused_on_a_leaf(user, view) for view in views for user in view.users):
+        return None
+    fix = _move_inside(facts, leaf, result)
+    for assignment in facts.assignments:
+        if assignment.value in facts.runs_of(result) and leaf.op == "Parameter":
+            if not registering.can_register(assignment):
+                return None
+            fix = vetted(facts, fix, partial(_objections, assignment))
+    return fix
+
+
+def _is_view(step: Data, base: Data) -> bool:
+    return viewed(step) is base and step.op not in ("data", "detach")
+
+
+def _is_refused_on_a_leaf(step: Data, tensor: Data) -> bool:
+    changes = step.in_place and step.operand is tensor
+    return changes and step.context.records_graph and step.op not in ("initialise", "write_through")
+
+
+def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:
+    def may_store(_: Site, value: cst.BaseExpression) -> bool:
+        names = {node.value for node in syntax.walk(value) if type(node) is cst.Name}
+        is_call = type(value) is cst.Call and syntax.dotted(value.func).endswith("Parameter")
+        # Where each branch of the constructor has this fault, each is fixed.
+        is_twin = "Parameter" in names and _is_other_branch(assignment.site, value)
+        return is_call or is_twin or syntax.dotted(value) == "None"
+
+    return registering.objections(search, assignment, may_store, _changes)
+
+
+def _is_other_branch(statement: Site, value: cst.BaseExpression) -> bool:
+    source, node = statement
+    around = set(order.enclosing(source, node))
+    shared = next((each for each in order.enclosing(source, value) if each in around), None)
+    return type(shared) is cst.If
+
+
+def _changes(sites: Iterator[Site]) -> Iterator[Site]:
+    """Yield the uses that change a tensor in place while a graph is recorded."""
+    for site in sites:
+        while type(parent_of(site)) is cst.Subscript:
+            site = up(site)
+        member = member_at(site)
+        is_method = member.endswith("_") and member not in ("requires_grad_", "share_memory_")
+        if (is_method or is_target(*site)) and not _is_under_no_grad(site):
+            yield site
+
+
+def _is_under_no_grad(site: Site) -> bool:
+    around = order.enclosing(*site)
+    headers = (h for n in around for h in getattr(n, "items", getattr(n, "decorators", ())))
+    return any("no_grad" in site.source.code(header) for header in headers)
 
 
 def _move_inside(facts: Facts, leaf: Data, result: Data) -> Fix | None:
@@ -88,7 +154,7 @@ def _move_inside(facts: Facts, leaf: Data, result: Data) -> Fix | None:
     if leaf.op != "Parameter":
         edits = editing.append(source, whole, ".detach().requires_grad_()")
         return editing.whole("Make the result a leaf", edits, safe=False)
-    if not call.args or call.args[0].keyword or "#" in source.code(call):
+    if not call.args or call.args[0].keyword or call.args[0].star or "#" in source.code(call):
         return None
     data = call.args[0].value
     inner = editing.outer_code(source, data)

@@ -6,13 +6,19 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data, usual_value
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import made_by, only_picks_an_index
+from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
+from gradlint.analysis.uses import order
 from gradlint.analysis.values import as_number
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Edit, Fix
+
+_PURE = (ops.TENSOR_METHODS | ops.MAKERS | ops.EQUAL_DTYPES | ops.JOINING | {"where"}) - {
+    "backward"
+}
 
 
 class LogOfSoftmax(Rule):
@@ -41,7 +47,11 @@ class LogOfSoftmax(Rule):
 
     ## Fix
     Calls `log_softmax` on the same logits. Unsafe: the results differ in their last digits, and no
-    longer reach -inf. Not offered when the softmax is a layer, or its logits are out of reach.
+    longer reach -inf. Offered where:
+    - both calls are torch's functions or a tensor's methods, not layers or stored callables;
+    - `log` is written around the softmax, or on a variable that surely holds it. Then nothing
+      between the two may change the logits: no assignment to them, no change in place, and no call
+      of anything but torch's own operations.
     """
 
     code = "GRD605"
@@ -86,10 +96,13 @@ def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     inner = editing.editable_call(source, softmax.arguments)
     if outer is None or inner is None or log.operand is not softmax or log.arguments.keywords:
         return None
+    operand = _operand(facts, log, outer)
+    if log.in_place or operand is None or _operand(facts, softmax, inner) is None:
+        return None
     (start, end), (left, right) = source.span(outer), source.span(inner)
-    is_nested = start <= left < right <= end
+    is_nested = operand is inner
     dropped = source.text[start:left] + source.text[right:end] if is_nested else source.code(outer)
-    if "#" in dropped or not (is_nested or _can_be_repeated(facts, inner, outer)):
+    if "#" in dropped or not (is_nested or _can_be_repeated(facts, softmax, operand)):
         return None
     imports: list[Edit] = []
     if type(inner.func) is cst.Attribute and inner.func.attr.value == "softmax":
@@ -107,20 +120,47 @@ def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     return editing.whole("Use `log_softmax`", [*imports, Edit(start, end, text)], safe=False)
 
 
-def _can_be_repeated(facts: Facts, softmax: cst.Call, at: cst.Call) -> bool:
-    """Whether the call means the same further on: it has plain arguments that are not rebound."""
-    around = naming.functions_around(facts, softmax)
-    if not around or around != naming.functions_around(facts, at):
+def _operand(facts: Facts, step: Data, call: cst.Call) -> cst.BaseExpression | None:
+    """Return the tensor's expression, if the callee is torch's function or the tensor's method."""
+    written = [given.value for given in call.args if not given.keyword]
+    if len(step.arguments.positional) == len(written):
+        is_torch = order.names_one_function(facts.source, call.func)
+        return call.args[0].value if is_torch and call.args else None
+    # `backend.softmax(x, -1)` looks like a method of a tensor, but for its arguments.
+    takes_tensor = any(type(v) is Data and not _is_a_dim(v) for v in step.arguments.positional[1:])
+    return call.func.value if type(call.func) is cst.Attribute and not takes_tensor else None
+
+
+def _is_a_dim(value: Data) -> bool:
+    return is_scalar(value) or value.op == "setting"
+
+
+def _can_be_repeated(facts: Facts, softmax: Data, variable: cst.BaseExpression) -> bool:
+    """Whether the call gives the same where the variable that holds its result is read."""
+    source, call = softmax.site
+    binder = order.binding(source, syntax.dotted(variable), variable)
+    if binder is None or order.assigned_value(binder) is not call:
         return False
-    if sum(type(node) is cst.Call for node in syntax.walk(softmax)) > 1:
+    # The gradient of the probabilities themselves is asked for.
+    if any(user.op in ("grad", "retain_grad", "register_hook") for user in softmax.users):
         return False
-    names = {name.value for name in syntax.variables(softmax)}
-    start = facts.source.span(softmax)[0]
-    assigned = (
-        variable.value
-        for node in syntax.walk(around[0])
-        for target in syntax.targets(node)
-        if facts.source.span(node)[1] > start
-        for variable in syntax.variables(target)
+    if sum(type(node) in (cst.Call, cst.NamedExpr) for node in syntax.walk(call)) > 1:
+        return False
+    loops = order.loops_around(source, variable, but_not=call)
+    start, end = source.span(call)[1], source.span(loops[-1] if loops else variable)[1]
+    scope = order.scope_of(source, call)
+    names = {name.value for name in syntax.variables(call)}
+    rebinding = {node for name in names for node in order.binders(source, name, scope)}
+    return not any(
+        start <= source.header_span(node)[1] <= end
+        and (node in rebinding or _may_change_a_tensor(facts, node))
+        for node in syntax.walk(scope)
     )
-    return names.isdisjoint(assigned)
+
+
+def _may_change_a_tensor(facts: Facts, node: cst.CSTNode) -> bool:
+    if type(node) is cst.Call:
+        steps = facts.steps_at(node)
+        return not steps or any(s.in_place or s.layer or s.op not in _PURE for s in steps)
+    stores = any(type(target) is not cst.Name for target in syntax.targets(node))
+    return stores or type(node) in (cst.AugAssign, cst.Yield, cst.Await)

@@ -14,9 +14,13 @@ from gradlint.analysis.flow import consumers, lineage, reach
 from gradlint.analysis.pytorch import modules
 from gradlint.analysis.queries import checks
 from gradlint.analysis.scopes import import_table
+from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.uses.following import parent_of, up, uses
+from gradlint.analysis.uses.search import Search
 from gradlint.analysis.values import UNKNOWN, Instance
 from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
 _WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64"} | {
@@ -28,18 +32,33 @@ def to_double(facts: Facts, check: Gradcheck) -> Fix | None:
     inputs = data_in(check.inputs)
     if UNKNOWN in check.inputs.items or any(_may_be_float32(data) for data in inputs):
         return None
+    # A check that may fail today without raising must not start to raise in code that is not known.
+    if not checks.raises(check) and any(s.op in ("call", "module", "apply") for s in check.trace):
+        return None
+    changed: list[Site] = []
     narrow = [data for data in (*inputs, *checks.mixed_operands(check)) if data.dtype in _WIDER]
     edits: list[Edit | None] = []
     only_modules = True
     for maker in reach(narrow, _narrow_inputs):
         if maker.layer is not None and maker.op in ("parameter", "buffer"):
-            edits += _cast_module(facts, maker, maker.layer)
+            edits += _cast_module(facts, maker, _outermost(maker.layer))
+            changed.append(_outermost(maker.layer).returned_by or _outermost(maker.layer).site)
         elif not _narrow_inputs(maker):
             only_modules = False
+            changed.append(maker.site)
             edits += [None] if _serves_other_code(facts, maker) else _widen(facts, maker)
     # A float32 module given float64 input raised, and can only have been meant to follow it.
     safe = only_modules and not checks.imprecise_inputs(check)
-    return editing.whole("Run the check in float64", edits, safe=safe)
+    fix = editing.whole("Run the check in float64", edits, safe=safe)
+    return vetted(facts, fix, lambda search: _used_elsewhere(facts, search, changed))
+
+
+def _used_elsewhere(facts: Facts, search: Search, changed: list[Site]) -> Iterator[Site]:
+    """Yield the uses, in other files, of what the statements make."""
+    for site in (site for site in changed if site.source is facts.source):
+        while type(parent_of(site)) in (cst.Attribute, cst.Call):
+            site = up(site)
+        yield from (use for use in uses(search, [site]) if use.source is not facts.source)
 
 
 def _may_be_float32(data: Data) -> bool:
@@ -122,14 +141,20 @@ def _factory_call(facts: Facts, module: Instance) -> cst.Call | None:
     )
 
 
-def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | None]:
+def _outermost(layer: Instance) -> Instance:
     seen = {layer}
     while layer.holders and layer.holders[0] not in seen:
         layer = layer.holders[0]
         seen.add(layer)
+    return layer
+
+
+def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | None]:
     twins = [module for module in facts.modules if module.site == layer.site]
     used = (call for twin in twins for each in modules.family(twin) for call in each.calls)
     if any(not call.context.traced for call in used) or weight.origin is None:
+        return [None]
+    if any(twin.escaped for twin in twins):
         return [None]
     if weight.origin.defaulted or weight.origin.op != "parameter":
         call = editing.editable_call(facts.source, layer.arguments) or _factory_call(facts, layer)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import libcst as cst
 
 from gradlint.analysis.arguments import Arguments
+from gradlint.analysis.uses import order
 from gradlint.sources.edits import Edit, Fix
 from gradlint.sources.source import Source
 
@@ -52,8 +53,14 @@ def outer_code(source: Source, node: cst.CSTNode) -> str:
 def editable_call(source: Source, arguments: Arguments) -> cst.Call | None:
     """Return the call that spells out these arguments, if it is in this file."""
     node = arguments.site.node
-    is_ours = arguments.direct and arguments.site.source is source
+    is_ours = arguments.direct and not arguments.contested and arguments.site.source is source
     return node if is_ours and type(node) is cst.Call else None
+
+
+def function_call(source: Source, arguments: Arguments) -> cst.Call | None:
+    """As `editable_call`, if the callee is no variable that may hold another function."""
+    call = editable_call(source, arguments)
+    return call if call and order.names_one_function(source, call.func) else None
 
 
 def argument(call: cst.Call, index: int, name: str) -> cst.Arg | None:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.classes import Class
 from gradlint.analysis.facts import CustomFunction, Facts
 from gradlint.analysis.queries.custom_functions import is_legacy, returned
 from gradlint.analysis.values import Func
-from gradlint.rules.repairs import applying, editing
+from gradlint.rules.repairs import applying, editing, function_uses
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 from gradlint.sources.source import Source
 
@@ -23,12 +26,18 @@ def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
     )
     if cls.source is not source or has_relatives or reads_class_members(function):
         return None
+    if _has_other_ways_in(cls) or any(
+        use.function is function and use.context.expects_error for use in facts.function_uses
+    ):
+        return None
     init = next((node for node in cls.methods if node.name.value == "__init__"), None)
     state = _state(source, init) if init else []
     extra = list(init.params.params[1:]) if init else []
     if state is None or function.forward is None or (init and not is_legacy(function.forward)):
         return None
     call_sites = list(applying.call_sites(facts, function, extra, skip=init))
+    if state and not extra and not _mentions_state(function, state):
+        init = None  # `apply` never ran it, so forward must not start to
     # Its callers are in other files, and the new arguments would have to come from them.
     if extra and not call_sites:
         return None
@@ -39,7 +48,30 @@ def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
     if init is not None:
         edits.append(_remove(source, init))
         edits += _move_state(source, function, function.forward, init, state)
-    return editing.whole("Use static methods and `apply`", edits, safe=True)
+    objections = partial(
+        function_uses.against_static_methods,
+        cls=cls,
+        moves_state=bool(init and (state or extra)),
+        adds_inputs=bool(extra),
+    )
+    return vetted(
+        facts, editing.whole("Use static methods and `apply`", edits, safe=True), objections
+    )
+
+
+def _has_other_ways_in(cls: Class) -> bool:
+    """Whether the class, or a decorator or metaclass, may reach the methods through an instance."""
+    decorators = (syntax.decorator_name(d) for method in cls.methods for d in method.decorators)
+    own_call = cls.defines("__call__") or cls.defines("__new__") or "classmethod" in decorators
+    return bool(own_call or cls.node.decorators or cls.node.keywords or cls.has_unknown_base)
+
+
+def _mentions_state(function: CustomFunction, state: list[cst.Assign]) -> bool:
+    kept = {
+        t.attr.value for line in state for t in syntax.targets(line) if type(t) is cst.Attribute
+    }
+    methods = (method for method in (function.forward, function.backward) if method)
+    return any(kept & attributes_of_self(method.node) for method in methods)
 
 
 def reads_class_members(function: CustomFunction) -> bool:

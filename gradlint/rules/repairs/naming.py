@@ -2,43 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.data import INPUT, NUMBER, TENSOR, TYPED, Data
+from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import first_version, reach
-from gradlint.analysis.pytorch.shapes import index_parts
-from gradlint.analysis.scopes import Bindings, import_table
-from gradlint.analysis.tables.ops import JOINING
+from gradlint.analysis.queries.donors import Donor
+from gradlint.analysis.scopes import import_table
+from gradlint.analysis.uses import order
 from gradlint.sources.edits import Edit
-
-# Their input may be of another dtype than their output, such as token ids.
-_CHANGES_TYPE = ("module", "call", "apply", "embedding", "embedding_bag")
 
 
 def functions_around(facts: Facts, node: cst.CSTNode) -> list[cst.FunctionDef | cst.Lambda]:
     return [n for n in facts.enclosing(node) if isinstance(n, cst.FunctionDef | cst.Lambda)]
 
 
-def binds(function: cst.FunctionDef | cst.Lambda, name: str) -> bool:
-    parameters = (n for n in syntax.walk(function.params) if type(n) is cst.Param)
-    if any(parameter.name.value == name for parameter in parameters):
-        return True
-    return isinstance(function, cst.FunctionDef) and name in Bindings(function.body.body).by_name
-
-
 def spell(facts: Facts, dotted: str, at: cst.CSTNode) -> str | None:
     """Return the shortest way to write a torch name with the file's own imports."""
-    around = functions_around(facts, at)
     spellings = [
         name + dotted[len(target) :]
         for name, target in import_table(facts.source).items()
-        if f"{dotted}.".startswith(f"{target}.") and not any(binds(f, name) for f in around)
+        if f"{dotted}.".startswith(f"{target}.") and _is_imported_by_then(facts, name, at)
     ]
     return min(spellings, key=len, default=None)
+
+
+def _is_imported_by_then(facts: Facts, name: str, at: cst.CSTNode) -> bool:
+    """It is not, where a function hides it, or the import is conditional or comes later."""
+    source = facts.source
+    if any(order.binders(source, name, function) for function in functions_around(facts, at)):
+        return False
+    top = [at, *facts.enclosing(at)][-2]
+    imports = order.binders(source, name, source.tree)
+    return any(
+        source.span(each) < source.span(at)
+        and (order.surely_runs(source, each, top) or order.surely_runs(source, each, at))
+        for each in imports
+    )
 
 
 def spell_or_import(facts: Facts, dotted: str, at: cst.CSTNode) -> tuple[str, list[Edit]] | None:
@@ -51,6 +51,8 @@ def spell_or_import(facts: Facts, dotted: str, at: cst.CSTNode) -> tuple[str, li
     if any(variable.value == name for variable in syntax.variables(source.tree)):
         return None
     for line in source.tree.body:
+        if source.span(line) > source.span(at):
+            break
         node = line.body[0] if type(line) is cst.SimpleStatementLine else None
         if type(node) is not cst.ImportFrom or isinstance(node.names, cst.ImportStar):
             continue
@@ -75,29 +77,19 @@ def self_name(facts: Facts, step: Data) -> str | None:
         if names & {"staticmethod", "classmethod"} or not parameters:
             return None
         name = parameters[0].name.value
-        is_module = any(cls.node is holder for cls in lineage)
-        return name if is_module and not any(binds(f, name) for f in around[:depth]) else None
+        # A mixin may serve other classes too.
+        is_module = any(cls.node is holder and cls.is_module for cls in lineage)
+        bound = [n for f in around[: depth + 1] for n in order.binders(facts.source, name, f)]
+        return name if is_module and bound == parameters[:1] else None
     return None
 
 
-def _needs_a_tensor(step: Data) -> bool:
-    """A list can be indexed and joined too."""
-    if step.op == "getitem":
-        return len(index_parts(step.argument(1))) > 1
-    return step.kind == TENSOR and step.op not in JOINING
-
-
-def tensor_in_reach(facts: Facts, made: Data, partners: Iterable[Data]) -> str | None:
-    """Return a variable, in scope where `made` is, that has the dtype of one of `partners`."""
-
-    def same_type(data: Data) -> list[Data]:
-        if data.op in _CHANGES_TYPE:
-            return []
-        return [o for o in data.inputs if o.flags & TYPED or (o.kind == NUMBER and o.flags & INPUT)]
-
-    related = {first_version(data) for data in reach(partners, same_type)}
-    for name, value in facts.in_reach.get(made, {}).items():
-        is_tensor = value.kind == TENSOR or any(map(_needs_a_tensor, value.users))
-        if first_version(value) in related and is_tensor and not value.options:
-            return name
-    return None
+def dtype_of(facts: Facts, donor: Donor, at: cst.CSTNode) -> tuple[str, list[Edit]] | None:
+    """Return the arguments that give a new tensor a donor's dtype, and any import they need."""
+    value = donor.name + ".real" * donor.may_be_complex
+    device = f", device={donor.name}.device" * donor.shares_device
+    if donor.is_float:
+        return f"dtype={value}.dtype{device}", []
+    # This is the donor's dtype if that is a float, and the default one otherwise.
+    promotion = spell_or_import(facts, "torch.result_type", at)
+    return promotion and (f"dtype={promotion[0]}({value}, 1.0){device}", promotion[1])

@@ -1,0 +1,181 @@
+"""What an expression holds for every caller, and not only in the run that was analysed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import first_version, reach
+from gradlint.analysis.pytorch import shapes
+from gradlint.analysis.tables import dtypes, ops, premises
+from gradlint.analysis.tables.words import words
+from gradlint.analysis.uses import order
+
+_OPERATORS = ops.ARITHMETIC | ops.BOOLEAN | {"neg", "matmul", "abs"}
+# torch computes their result, or reads their operand.
+_KNOWN = ops.TENSOR_METHODS.union(
+    ops.MAKERS, ops.EQUAL_DTYPES, ops.JOINING, ops.SPLITS, ops.NORMS, ops.DESCRIPTIONS, ops.COUNTS
+).union(_OPERATORS, words("move getitem data where embedding setitem copy"))
+_TAKES_ANYTHING = ops.WRAPPERS | ops.CONSTRUCTORS | ops.COPYING_FACTORIES | words("eq ne")
+
+
+def is_present(facts: Facts, node: cst.CSTNode, value: Data, name: str = "") -> bool:
+    """Whether an expression, or else a variable at that place, is bound and is not None."""
+    maker: cst.CSTNode | None = node
+    if name := name or (node.value if type(node) is cst.Name else ""):
+        binder = order.binding(facts.source, name, node)
+        if binder is None or first_version(value).options:
+            return False
+        if any(_reads(step, used) for used, step in sure_uses(facts, value, node)):
+            return True
+        maker = order.assigned_value(binder)
+    return _is_computed(value) and _is_made_for_every_caller(facts, value, maker, node)
+
+
+def _is_computed(value: Data) -> bool:
+    made = first_version(value)
+    if made.op == "getitem":
+        # An item of a list may be None.
+        has_axes = len(shapes.index_parts(made.argument(1))) > 1
+        return has_axes or (made.operand is not None and _is_computed(made.operand))
+    return made.op in _KNOWN and not made.options
+
+
+def _is_made_for_every_caller(
+    facts: Facts, value: Data, maker: cst.CSTNode | None, at: cst.CSTNode
+) -> bool:
+    """A caller's constants decide branches that other callers take the other way."""
+    made = first_version(value)
+    source, node = made.site
+    if source is not facts.source or order.scope_of(source, node) is not order.scope_of(source, at):
+        return False
+    return node is maker or value.site.node is maker or not made.context.calls
+
+
+def _reads(step: Data, value: Data) -> bool:
+    if step.op in _TAKES_ANYTHING or (step.op not in _KNOWN and not _has_weights(step)):
+        return False
+    is_written = step.op in ops.WRITING and step.inputs[-1:] == (value,) and step.kind == TENSOR
+    return step.operand is value or is_written or step.op in _OPERATORS | ops.JOINING
+
+
+def _has_weights(step: Data) -> bool:
+    return step.layer is not None and step.op in premises.NEEDS_ONE_DTYPE
+
+
+def versions(value: Data) -> Iterator[Data]:
+    """Yield a tensor as it is before and after each change in place."""
+    return reach(
+        [first_version(value)], lambda d: (u for u in d.users if u.cell is d.cell is not None)
+    )
+
+
+def runs_with(facts: Facts, step: Data, at: cst.CSTNode) -> bool:
+    return step.site.source is facts.source and order.surely_runs(facts.source, step.site.node, at)
+
+
+def sure_uses(facts: Facts, value: Data, at: cst.CSTNode) -> Iterator[tuple[Data, Data]]:
+    """Yield each version of a value, with each use of it that happens whenever `at` runs."""
+    return ((v, user) for v in versions(value) for user in v.users if runs_with(facts, user, at))
+
+
+def is_tensor(facts: Facts, value: Data) -> bool:
+    """Whether a value that is present is a tensor, and no array, number, list or batch."""
+    made = first_version(value)
+    if _is_gradient(facts, made) or (made.kind == TENSOR and _is_made_by_torch(made)):
+        return True
+    users = [user for version in versions(value) for user in version.users]
+    if any(user.op == "isinstance" for user in users):
+        return False
+    annotation = made.site.node.annotation if type(made.site.node) is cst.Param else None
+    is_array = made.kind == TENSOR or any(map(_takes_axes, users))
+    return is_array and (annotation is not None or _is_no_numpy_array(value))
+
+
+def is_tensor_or_number(facts: Facts, value: Data) -> bool:
+    """A tensor can be added to or multiplied with those, but not with an array on its left."""
+    users = (user for version in versions(value) for user in version.users)
+    mixed = (user for user in users if user.op in ("add", "sub", "mul") and user.kind == TENSOR)
+    return is_tensor(facts, value) or any(
+        user.operand is value and not user.in_place for user in mixed
+    )
+
+
+def _takes_axes(step: Data) -> bool:
+    if step.op == "getitem":
+        return len(shapes.index_parts(step.argument(1))) > 1
+    return step.op in _KNOWN - _TAKES_ANYTHING - _OPERATORS and step.kind == TENSOR
+
+
+def _is_made_by_torch(made: Data) -> bool:
+    def operands(step: Data) -> tuple[Data, ...]:
+        return step.inputs if step.op in _OPERATORS or step.op in premises.ARRAY_METHODS else ()
+
+    return any(map(_is_for_tensors_only, reach([made], operands)))
+
+
+def _is_no_numpy_array(value: Data) -> bool:
+    def same_kind(data: Data) -> Iterator[Data]:
+        users = (user for user in data.users if user.operand is data)
+        return (u for u in users if u.op in premises.ARRAY_METHODS or u.op in ("escape", "neg"))
+
+    for data in reach(versions(value), same_kind):
+        for user in data.users:
+            if user.operand is data and user.op not in _TAKES_ANYTHING:
+                if _is_for_tensors_only(user) or (user.op == "matmul" and user.kind == TENSOR):
+                    return True
+            # A slice of an array cannot be stored in a tensor.
+            elif user.op == "setitem" and user.argument(2) is data and data.rank != 0:
+                if any(map(shapes.is_slice, shapes.index_parts(user.argument(1)))):
+                    return True
+            elif user.op in ops.EQUAL_DTYPES and type(user.site.node) is cst.Call:
+                return True
+    return False
+
+
+def _is_for_tensors_only(step: Data) -> bool:
+    if step.op in ("parameter", "saved", "save_for_backward"):
+        return True
+    is_shared = step.op in premises.ARRAY_METHODS or step.op in _OPERATORS or step.op == "setitem"
+    return not is_shared and (step.op in _KNOWN or _has_weights(step))
+
+
+def _is_gradient(facts: Facts, value: Data) -> bool:
+    return any(value in function.incoming for function in facts.functions)
+
+
+def is_float(facts: Facts, value: Data, at: cst.CSTNode) -> bool:
+    """Whether a tensor is neither integer nor bool whenever `at` runs without error."""
+
+    def is_local(step: Data) -> bool:
+        source, node = step.site
+        return source is facts.source and order.scope_of(source, node) is order.scope_of(source, at)
+
+    def before(step: Data) -> list[Data]:
+        passes = step.op in premises.KEEPS_DTYPE or step.op in ops.ARITHMETIC or step.in_place
+        return [step.operand] if passes and step.operand and is_local(step) else []
+
+    def after(step: Data) -> Iterator[Data]:
+        users = (user for user in step.users if user.operand is step)
+        return (user for user in users if user.op in premises.KEEPS_DTYPE)
+
+    def needs_floats(step: Data) -> bool:
+        return (step.op in premises.NEEDS_FLOATS or _has_weights(step)) and not _is_cast(step)
+
+    def gives_floats(step: Data) -> bool:
+        is_typed = step.origin is step and step.dtype in dtypes.FLOATS
+        return is_typed or needs_floats(step) or step.op in ops.FLOATING or step.op == "embedding"
+
+    if any(
+        _is_gradient(facts, s) or (is_local(s) and gives_floats(s)) for s in reach([value], before)
+    ):
+        return True
+    uses = ((d, user) for d in reach(versions(value), after) for user in d.users)
+    return any(u.operand is d and needs_floats(u) and runs_with(facts, u, at) for d, u in uses)
+
+
+def _is_cast(step: Data) -> bool:
+    return step.arguments.keyword("dtype") is not None

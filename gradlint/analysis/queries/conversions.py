@@ -1,0 +1,121 @@
+"""Whether a cast or move whose result is dropped could take effect without harm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
+
+from gradlint.analysis import syntax
+from gradlint.analysis.data import Data, leaves
+from gradlint.analysis.facts import Facts
+from gradlint.analysis.flow import consumers, reach
+from gradlint.analysis.pytorch.casts import is_dtype, target_of
+from gradlint.analysis.queries import certainty, tolerance
+from gradlint.analysis.tables import dtypes, ops, premises
+from gradlint.analysis.uses import order
+from gradlint.analysis.values import UNKNOWN, Instance
+
+_Use = tuple[Data, Data]
+
+
+def can_take_effect(facts: Facts, cast: Data) -> bool:
+    tensor = cast.operand
+    if tensor is None or tensor.requires_grad or tensor.op in ("parameter", "Parameter", "buffer"):
+        return False
+    uses = _later_uses(facts, cast, tensor)
+    # Whoever else holds the tensor would no longer see such a change.
+    if any(step.in_place or step.op == "requires_grad" for _, step in uses):
+        return False
+    uses = [(value, step) for value, step in uses if not _only_looks(step)]
+    moves = _may_move(cast)
+    if moves and any(_meeting_others(facts, cast, uses)):
+        return False
+    if cast.dtype in dtypes.FLOATS or cast.op == "move" or cast.op in ops.MOVES:
+        return not any(tolerance.uses_that_mind_the_dtype(uses, partial(_agrees, facts, cast)))
+    return cast.dtype in dtypes.DISCRETE and all(_wants_indexes(cast, *use) for use in uses)
+
+
+def _later_uses(facts: Facts, cast: Data, tensor: Data) -> list[_Use]:
+    source, node = cast.site
+    # The next turn of a loop, or the next call of a method, repeats the earlier uses.
+    repeats = order.loops_around(source, node, but_not=source.tree) or _is_attribute(cast)
+    first = 0 if repeats else tensor.users.index(cast)
+    later = [v for v in certainty.versions(tensor) if v is not tensor and v.born >= cast.born]
+    uses = [(tensor, user) for user in tensor.users[first:] if user is not cast]
+    uses += [(version, user) for version in later for user in version.users]
+    return [(value, step) for value, step in uses if value in step.inputs]
+
+
+def _is_attribute(cast: Data) -> bool:
+    return syntax.dotted(getattr(cast.site.node, "func", None)).count(".") > 1
+
+
+def _only_looks(step: Data) -> bool:
+    node = step.site.node
+    return (
+        step.op == "attribute" and type(node) is cst.Attribute and node.attr.value.startswith("is_")
+    )
+
+
+def _may_move(cast: Data) -> bool:
+    if cast.op in dtypes.CAST_METHODS:
+        return False
+    device = target_of("to", cast.arguments, skip=1).device
+    return cast.op != "to" or (device is not None and not is_dtype(device))
+
+
+def _meeting_others(facts: Facts, cast: Data, uses: list[_Use]) -> Iterator[Data]:
+    """Yield the steps at which the moved tensor meets one that may not be there."""
+
+    def onwards(step: Data) -> list[Data]:
+        is_back = step.op in ("cpu", "item", "tolist") or tolerance.has_weights(step)
+        return [] if is_back else consumers(step)
+
+    own = {value for value, _ in uses}
+    steps = list(reach((step for _, step in uses), onwards))
+    own.update(steps)
+    for step in steps:
+        if step.op not in ("return", "store", "call", "join"):
+            others = (other for other in tolerance.other_tensors(step, step) if other not in own)
+            yield from (step for other in others if _spelling(other) != _spelling(cast))
+
+
+def _spelling(step: Data) -> str:
+    """Return the `.to(device)` of `x.to(device)`."""
+    source, node = step.site
+    if type(node) is not cst.Call or type(node.func) is not cst.Attribute:
+        return ""
+    return source.text[source.span(node.func.attr)[0] : source.span(node)[1]]
+
+
+def _agrees(facts: Facts, cast: Data, value: Data, step: Data) -> bool:
+    if tolerance.has_weights(step):
+        return step.layer is not None and _is_converted_alike(facts, step.layer, cast)
+    others = tolerance.other_tensors(value, step)
+    is_known = step.op in premises.NEEDS_ONE_DTYPE and cast.dtype is not None
+    return is_known and any(other.dtype == cast.dtype for other in others)
+
+
+def _is_converted_alike(facts: Facts, layer: Instance, cast: Data) -> bool:
+    family = [layer]
+    for each in family:
+        family += [holder for holder in each.holders if holder not in family]
+    conversions = [site for each in family for site in each.conversions]
+    if not conversions:
+        return cast.op == "float" and not any(each.escaped or each.symbolic for each in family)
+    source, node = conversions[-1]
+    return source.code(node).endswith(f".{_spelling(cast)}")
+
+
+def _wants_indexes(cast: Data, value: Data, step: Data) -> bool:
+    if step.op == "return" or (tolerance.is_an_end(step) and step.op not in ops.BOOLEAN):
+        return True
+    # cross_entropy also takes probabilities, which have an axis for the classes.
+    is_classes = step.op == "nll_loss" or (step.op == "cross_entropy" and value.rank == 1)
+    is_target = is_classes and step.argument(1, "target") is value
+    is_index = step.op == "getitem" and value in leaves(step.argument(1) or UNKNOWN)
+    was_no_mask = value.dtype is not None and value.dtype not in ("bool", "uint8")
+    is_lookup = step.op == "embedding" and step.operand is value
+    return cast.dtype == "int64" and (is_target or is_lookup or (is_index and was_no_mask))
