@@ -11,8 +11,9 @@ from pathlib import Path
 from gradlint.sources.discovery import ROOT_MARKERS, repository_root, walk
 from gradlint.sources.patterns import Patterns
 
-_IMPORTED_FROM = re.compile(r"from[ \t]*([\w.]+)[ \t\\\n]*import")
-_IMPORTED = re.compile(r"import\b[ \t]*(\([^)]*|(?:\\\n|[^\n])*)")
+_NAMES = r"import\b[ \t]*(\([^)]*|(?:\\\n|[^\n;])*)"
+_IMPORT = re.compile(rf"from[ \t]*([\w.]+)[ \t\\\n]*{_NAMES}|{_NAMES}")
+_LIBRARY = re.compile(r"(?:torch|numpy)\b(?!.*,)")
 _QUOTED_NAME = re.compile(r"""["']([\w./]+)["'{]""")
 _LOADS_ANY_MODULE = ("import_module", "__import__", "spec_from_file_location", "runpy", "%run")
 _ANY_MODULE = "*"
@@ -66,10 +67,10 @@ def _module_name(file: Path) -> str:
 
 
 def _imported_words(file: Path, text: str) -> set[str]:
-    modules = _IMPORTED_FROM.findall(text)
-    words = set(re.findall(r"\w+", " ".join(modules + _IMPORTED.findall(text))))
+    imports = [parts for parts in _IMPORT.findall(text) if not _LIBRARY.match(parts[0] or parts[2])]
+    words = {word for parts in imports for word in re.findall(r"\w+", " ".join(parts))}
     # `from .. import name` reads a package without naming it.
-    levels = (len(module) for module in modules if not module.strip("."))
+    levels = (len(module) for module, _, _ in imports if module and not module.strip("."))
     words.update(file.parents[level - 1].name for level in levels if level <= len(file.parents))
     if any(word in text for word in _LOADS_ANY_MODULE):
         words.update([_ANY_MODULE], re.findall(r"\w+", " ".join(_QUOTED_NAME.findall(text))))

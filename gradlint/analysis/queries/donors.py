@@ -36,14 +36,11 @@ def find(facts: Facts, made: Data, partners: Iterable[Data]) -> Donor | None:
     """Return a variable, in scope where `made` is, that has the dtype of one of `partners`."""
     partners = list(partners)
     related = [first_version(data) for data in reach(partners, _typed_operands)]
-    found = [
-        donor
-        for name, value in facts.in_reach.get(made, {}).items()
-        if value.flags & TYPED
-        and first_version(value) in related
-        and (donor := _as_donor(facts, made, name, value, partners))
-    ]
-    return max(found, key=lambda donor: donor.is_float, default=None)
+    variables = facts.in_reach.get(made, {})
+    names = [n for n, v in variables.items() if v.flags & TYPED and first_version(v) in related]
+    names.sort(key=lambda name: related.index(first_version(variables[name])))
+    found = (_as_donor(facts, made, name, variables[name], partners) for name in names)
+    return max(filter(None, found), key=lambda donor: donor.is_float, default=None)
 
 
 def _typed_operands(data: Data) -> list[Data]:
