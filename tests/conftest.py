@@ -1,4 +1,6 @@
+import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,8 @@ from click.testing import CliRunner
 
 from gradlint.cli.group import gradlint
 
+from .harness.torch_runner import TorchRunner
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated_from_the_user(tmp_path_factory):
@@ -17,6 +21,16 @@ def _isolated_from_the_user(tmp_path_factory):
         patch.delenv("FORCE_COLOR", raising=False)
         patch.delenv("NO_COLOR", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def torch_runner():
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs torch")
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    with TorchRunner() as runner:
+        yield runner
 
 
 class Outcome(NamedTuple):

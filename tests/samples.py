@@ -40,6 +40,18 @@ class Square(torch.autograd.Function):
 """
 SAVED_FIXED = SAVED.replace("v = ctx", "(v,) = ctx")
 
+# GRD201 at 5:5, with a safe fix that the file below, which works today, would not survive.
+LEGACY = """\
+import torch
+
+
+class Sign(torch.autograd.Function):
+    def forward(self, x):
+        return x.sign()
+"""
+LEGACY_FIXED = LEGACY.replace("def forward(self", "@staticmethod\n    def forward(ctx")
+USES_LEGACY_BY_HAND = "from ops import Sign\ny = Sign().forward(x)\n"
+
 # With `helpers.py` holding MAKE_FLOAT32, this has GRD101 at 4:1.
 USES_HELPER = """\
 import torch

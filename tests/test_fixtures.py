@@ -1,8 +1,6 @@
 """Hold every rule to its fixtures, and every fixture to what torch really does."""
 
 import ast
-import importlib.util
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,6 @@ import pytest
 
 from .harness import command
 from .harness.catalogue import FIXTURES, Fixture
-from .harness.torch_runner import TorchRunner
 
 BAD = [fixture for fixture in FIXTURES if fixture.is_bad]
 FIXABLE = [fixture for fixture in BAD if fixture.headers.get("fixable") in ("safe", "unsafe")]
@@ -54,16 +51,6 @@ def fixed_twice(fixed, tmp_path_factory):
     root = tmp_path_factory.mktemp("twice")
     command.fix([fixture.under(fixed.root).copy_to(root) for fixture in FIXABLE], "--unsafe-fixes")
     return root
-
-
-@pytest.fixture(scope="module")
-def torch_runner():
-    if importlib.util.find_spec("torch") is None:
-        pytest.skip("needs torch")
-    if not hasattr(os, "fork"):
-        pytest.skip("needs fork")
-    with TorchRunner() as runner:
-        yield runner
 
 
 @each(FIXTURES)

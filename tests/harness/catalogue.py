@@ -83,8 +83,10 @@ class Fixture:
         return copy
 
 
-FIXTURES = [
-    Fixture(path)
-    for path in sorted(ROOT.glob("GRD*/*"))
-    if path.name != "__pycache__" and not path.name.startswith(".")
-]
+def _programs(pattern):
+    paths = sorted(ROOT.glob(pattern))
+    return [Fixture(p) for p in paths if p.name != "__pycache__" and not p.name.startswith(".")]
+
+
+FIXTURES = _programs("GRD*/*")
+WORKING = _programs("working/*")

@@ -10,19 +10,26 @@ from .catalogue import Mark
 
 
 def gradlint(*arguments, stdin=None):
+    return _run(arguments, stdin).stdout
+
+
+def _run(arguments, stdin=None):
     command = [sys.executable, "-m", "gradlint", *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=300)
     # A crash of Python exits with 1 too, but leaves stdout empty.
     assert done.returncode in (0, 1), f"exit {done.returncode}: {done.stderr}"
     assert done.stdout.strip(), f"no output: {done.stderr}"
-    return done.stdout
+    return done
 
 
 def check(paths, *options):
-    output = gradlint(
-        "check", "--isolated", "--no-cache", "--output-format", "json", *options, *paths
-    )
-    return [{**finding, "path": Path(finding["path"]).resolve()} for finding in json.loads(output)]
+    return check_with_warnings(paths, *options)[0]
+
+
+def check_with_warnings(paths, *options):
+    done = _run(["check", "--isolated", "--no-cache", "--output-format", "json", *options, *paths])
+    findings = json.loads(done.stdout)
+    return [{**f, "path": Path(f["path"]).resolve()} for f in findings], done.stderr
 
 
 def by_fixture(fixtures, findings):

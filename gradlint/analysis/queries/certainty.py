@@ -107,7 +107,9 @@ def is_tensor_or_number(facts: Facts, value: Data) -> bool:
 def _takes_axes(step: Data) -> bool:
     if step.op == "getitem":
         return len(shapes.index_parts(step.argument(1))) > 1
-    return step.op in _KNOWN - _TAKES_ANYTHING - _OPERATORS and step.kind == TENSOR
+    if step.op in _OPERATORS:
+        return _is_for_tensors_only(step)
+    return step.op in _KNOWN - _TAKES_ANYTHING and step.kind == TENSOR
 
 
 def _is_made_by_torch(made: Data) -> bool:
@@ -139,7 +141,9 @@ def _is_no_numpy_array(value: Data) -> bool:
 def _is_for_tensors_only(step: Data) -> bool:
     if step.op in ("parameter", "saved", "save_for_backward"):
         return True
-    is_shared = step.op in premises.ARRAY_METHODS or step.op in _OPERATORS or step.op == "setitem"
+    if step.op in _OPERATORS:
+        return type(getattr(step.site.node, "func", None)) is cst.Attribute  # as in `x.abs()`
+    is_shared = step.op in premises.ARRAY_METHODS or step.op == "setitem"
     return not is_shared and (step.op in _KNOWN or _has_weights(step))
 
 

@@ -14,6 +14,8 @@ class FactoryDropsDevice(Rule):
     ## Why it matters
     The result is on the CPU, so the model raises as soon as it is moved to another device.
 
+    Forward code is a Module's `forward`, a Function's `forward` or `backward`, and what they call.
+
     ## Example
     ```python
     def forward(self, adjacency):

@@ -17,6 +17,8 @@ class FactoryDropsDtype(Rule):
     word, matmul and recurrent layers raise on mixed dtypes, and its dtype wins over that of a
     0-dim tensor. The model works in float32 only.
 
+    Forward code is a Module's `forward`, a Function's `forward` or `backward`, and what they call.
+
     ## Example
     ```python
     def forward(self, x):

@@ -22,6 +22,8 @@ class TensorConstructorInForward(Rule):
     The result is float32 on a fixed device, whatever the input is. A float64 gradcheck then fails
     through rounding, a half-precision model is promoted, and a move to another device raises.
 
+    Forward code is a Module's `forward`, a Function's `forward` or `backward`, and what they call.
+
     ## Example
     ```python
     @staticmethod

@@ -27,7 +27,7 @@ class FileNotChecked(Rule):
     ## Silent on
     - Excluded and skipped files.
     - Syntax newer than the Python that runs gradlint.
-    - Magics and shell lines in notebooks, and notebooks in other languages.
+    - Magics and shell lines, also in exported scripts, and notebooks or cells in other languages.
     - An imported file that cannot be read: what it defines is unknown.
     """
 

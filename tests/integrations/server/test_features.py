@@ -10,12 +10,15 @@ from ...samples import (
     DROPOUT,
     DROPOUT_FIXED,
     FLOAT32_CHECK,
+    LEGACY,
+    LEGACY_FIXED,
     MAKE_FLOAT32,
     MAKE_FLOAT64,
     PARSER_KILLER,
     SAVED,
     SAVED_FIXED,
     USES_HELPER,
+    USES_LEGACY_BY_HAND,
 )
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -169,6 +172,15 @@ async def test_fixes_say_when_they_are_unsafe(editor, workspace):
     assert editor.result_of(path, fix) == DROPOUT_FIXED.replace("return", "'😀'; return")
     assert await editor.actions(path, 5) == []
     assert await editor.actions(path, 6, only=["source.organizeImports"]) == []
+
+
+async def test_a_fix_that_would_break_another_file_is_left_out(editor, workspace):
+    path = workspace.write("ops.py", LEGACY)
+    editor.open(path, LEGACY)
+    fix, noqa = await editor.actions(path, 4)
+    assert editor.result_of(path, fix) == LEGACY_FIXED
+    workspace.write("main.py", USES_LEGACY_BY_HAND)
+    assert [action.title for action in await editor.actions(path, 4)] == [noqa.title]
 
 
 async def test_a_fix_on_the_first_line_counts_a_byte_order_mark(editor, workspace):
