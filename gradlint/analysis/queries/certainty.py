@@ -87,12 +87,21 @@ def is_tensor(facts: Facts, value: Data) -> bool:
     made = first_version(value)
     if _is_gradient(facts, made) or (made.kind == TENSOR and _is_made_by_torch(made)):
         return True
-    users = [user for version in versions(value) for user in version.users]
-    if any(user.op == "isinstance" for user in users):
-        return False
     annotation = made.site.node.annotation if type(made.site.node) is cst.Param else None
-    is_array = made.kind == TENSOR or any(map(_takes_axes, users))
-    return is_array and (annotation is not None or _is_no_numpy_array(value))
+    is_declared = annotation is not None and made.site.source.code(annotation).endswith("Tensor")
+    return _has_axes(value) and (is_declared or _is_no_numpy_array(value))
+
+
+def _has_axes(value: Data) -> bool:
+    users = [user for version in versions(value) for user in version.users]
+    is_array = first_version(value).kind == TENSOR or any(map(_takes_axes, users))
+    return is_array and not any(user.op == "isinstance" for user in users)
+
+
+def is_numeric(value: Data) -> bool:
+    """Whether a value that is present is a tensor, an array or a number."""
+    users = (user for version in versions(value) for user in version.users)
+    return _has_axes(value) or any(u.op in ops.ARITHMETIC and u.kind == TENSOR for u in users)
 
 
 def is_tensor_or_number(facts: Facts, value: Data) -> bool:
@@ -108,7 +117,7 @@ def _takes_axes(step: Data) -> bool:
     if step.op == "getitem":
         return len(shapes.index_parts(step.argument(1))) > 1
     if step.op in _OPERATORS:
-        return _is_for_tensors_only(step)
+        return _is_for_tensors_only(step) or step.op == "matmul"
     return step.op in _KNOWN - _TAKES_ANYTHING and step.kind == TENSOR
 
 
@@ -133,7 +142,7 @@ def _is_no_numpy_array(value: Data) -> bool:
             elif user.op == "setitem" and user.argument(2) is data and data.rank != 0:
                 if any(map(shapes.is_slice, shapes.index_parts(user.argument(1)))):
                     return True
-            elif user.op in ops.EQUAL_DTYPES and type(user.site.node) is cst.Call:
+            elif user.op in ops.EQUAL_DTYPES and user.kind == TENSOR:
                 return True
     return False
 

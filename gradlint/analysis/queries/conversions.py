@@ -10,7 +10,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import Data, leaves
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import consumers, reach
+from gradlint.analysis.flow import consumers, first_version, reach, viewed
 from gradlint.analysis.pytorch.casts import is_dtype, target_of
 from gradlint.analysis.queries import certainty, tolerance
 from gradlint.analysis.tables import dtypes, ops, premises
@@ -24,28 +24,45 @@ def can_take_effect(facts: Facts, cast: Data) -> bool:
     tensor = cast.operand
     if tensor is None or tensor.requires_grad or tensor.op in ("parameter", "Parameter", "buffer"):
         return False
-    uses = _later_uses(facts, cast, tensor)
+    made = first_version(tensor)
+    if (viewed(made) or made.op in ("from_numpy", "as_tensor")) and not tolerance.is_read_only_here(
+        made.operand, made
+    ):
+        return False
+    uses = _later_uses(cast, tensor)
     # Whoever else holds the tensor would no longer see such a change.
     if any(step.in_place or step.op == "requires_grad" for _, step in uses):
         return False
     uses = [(value, step) for value, step in uses if not _only_looks(step)]
     moves = _may_move(cast)
-    if moves and any(_meeting_others(facts, cast, uses)):
+    if moves and any(_meeting_others(cast, uses)):
         return False
+    if cast.dtype in dtypes.FLOATS and tensor.dtype not in dtypes.FLOATS:
+        # Python's `range` and indexes need the integer.
+        steps = reach((step for _, step in uses), consumers)
+        to_python = any(step.op in ("item", "tolist") for step in steps)
+        if to_python and not certainty.is_float(facts, tensor, cast.site.node):
+            return False
     if cast.dtype in dtypes.FLOATS or cast.op == "move" or cast.op in ops.MOVES:
-        return not any(tolerance.uses_that_mind_the_dtype(uses, partial(_agrees, facts, cast)))
+        return not any(tolerance.uses_that_mind_the_dtype(uses, partial(_agrees, cast)))
     return cast.dtype in dtypes.DISCRETE and all(_wants_indexes(cast, *use) for use in uses)
 
 
-def _later_uses(facts: Facts, cast: Data, tensor: Data) -> list[_Use]:
+def _later_uses(cast: Data, tensor: Data) -> list[_Use]:
     source, node = cast.site
     # The next turn of a loop, or the next call of a method, repeats the earlier uses.
-    repeats = order.loops_around(source, node, but_not=source.tree) or _is_attribute(cast)
+    repeats = order.loops_around(source, node, but_not=_made_at(cast, tensor)) or _is_attribute(
+        cast
+    )
     first = 0 if repeats else tensor.users.index(cast)
     later = [v for v in certainty.versions(tensor) if v is not tensor and v.born >= cast.born]
-    uses = [(tensor, user) for user in tensor.users[first:] if user is not cast]
-    uses += [(version, user) for version in later for user in version.users]
-    return [(value, step) for value, step in uses if value in step.inputs]
+    uses = tolerance.uses_of(tensor, (user for user in tensor.users[first:] if user is not cast))
+    return uses + [use for version in later for use in tolerance.uses_of(version)]
+
+
+def _made_at(cast: Data, tensor: Data) -> cst.CSTNode:
+    source, node = first_version(tensor).site
+    return node if source is cast.site.source else cast.site.source.tree
 
 
 def _is_attribute(cast: Data) -> bool:
@@ -66,12 +83,16 @@ def _may_move(cast: Data) -> bool:
     return cast.op != "to" or (device is not None and not is_dtype(device))
 
 
-def _meeting_others(facts: Facts, cast: Data, uses: list[_Use]) -> Iterator[Data]:
+def _meeting_others(cast: Data, uses: list[_Use]) -> Iterator[Data]:
     """Yield the steps at which the moved tensor meets one that may not be there."""
 
     def onwards(step: Data) -> list[Data]:
         is_back = step.op in ("cpu", "item", "tolist") or tolerance.has_weights(step)
         return [] if is_back else consumers(step)
+
+    def is_there(other: Data) -> bool:
+        from_model = other.layer is not None and _is_converted_alike(other.layer, cast)
+        return from_model or _spelling(other) == _spelling(cast)
 
     own = {value for value, _ in uses}
     steps = list(reach((step for _, step in uses), onwards))
@@ -79,7 +100,7 @@ def _meeting_others(facts: Facts, cast: Data, uses: list[_Use]) -> Iterator[Data
     for step in steps:
         if step.op not in ("return", "store", "call", "join"):
             others = (other for other in tolerance.other_tensors(step, step) if other not in own)
-            yield from (step for other in others if _spelling(other) != _spelling(cast))
+            yield from (step for other in others if not is_there(other))
 
 
 def _spelling(step: Data) -> str:
@@ -90,15 +111,17 @@ def _spelling(step: Data) -> str:
     return source.text[source.span(node.func.attr)[0] : source.span(node)[1]]
 
 
-def _agrees(facts: Facts, cast: Data, value: Data, step: Data) -> bool:
+def _agrees(cast: Data, value: Data, step: Data) -> bool:
+    if step.op in ops.ELEMENTWISE_LOSSES:
+        return cast.op == "move" or cast.op in ops.MOVES
     if tolerance.has_weights(step):
-        return step.layer is not None and _is_converted_alike(facts, step.layer, cast)
+        return step.layer is not None and _is_converted_alike(step.layer, cast)
     others = tolerance.other_tensors(value, step)
     is_known = step.op in premises.NEEDS_ONE_DTYPE and cast.dtype is not None
     return is_known and any(other.dtype == cast.dtype for other in others)
 
 
-def _is_converted_alike(facts: Facts, layer: Instance, cast: Data) -> bool:
+def _is_converted_alike(layer: Instance, cast: Data) -> bool:
     family = [layer]
     for each in family:
         family += [holder for holder in each.holders if holder not in family]

@@ -7,9 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import INPUT, NUMBER, TYPED, Data
+from gradlint.analysis.context import FUNCTION_FORWARD
+from gradlint.analysis.data import INPUT, NUMBER, TYPED, Data, data_in
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import chain, consumers, first_version, reach
+from gradlint.analysis.pytorch.factories import is_uninitialised
 from gradlint.analysis.queries import certainty, precision, tolerance
 from gradlint.analysis.tables import dtypes, ops, premises
 from gradlint.analysis.tables.words import words
@@ -17,6 +19,7 @@ from gradlint.analysis.tables.words import words
 # Their input may be of another dtype than their output, such as token ids.
 _CHANGES_TYPE = ("module", "call", "apply", "embedding", "embedding_bag")
 _MOVING = ops.MOVES | ops.CASTS | {"move"}
+_SUMMING = words("add sub addcmul addcdiv")
 _FOR_COMPLEX_TOO = ops.VIEWS.union(
     words("add sub mul div neg sum mean cat stack getitem setitem copy clone move join return"),
     premises.NEEDS_ONE_DTYPE,
@@ -25,9 +28,12 @@ _FOR_COMPLEX_TOO = ops.VIEWS.union(
 
 class Donor(NamedTuple):
     name: str
-    # Otherwise it may be integer or bool, or a Python number.
+    # Otherwise it may be integer or bool, or no tensor.
     is_float: bool
+    may_be_array: bool
     may_be_complex: bool
+    # Half precision would lose what float32 keeps today, as in a running sum.
+    must_not_narrow: bool
     # torch already refuses the two on different devices.
     shares_device: bool
 
@@ -53,9 +59,10 @@ def _as_donor(
     facts: Facts, made: Data, name: str, value: Data, partners: list[Data]
 ) -> Donor | None:
     at = made.site.node
-    if not (
-        certainty.is_present(facts, at, value, name) and certainty.is_tensor_or_number(facts, value)
-    ):
+    is_no_array = certainty.is_tensor_or_number(facts, value)
+    if not (is_no_array or certainty.is_numeric(value)):
+        return None
+    if not certainty.is_present(facts, at, value, name):
         return None
     if tolerance.overflows_half(made) or any(_objections(facts, made, name, value)):
         return None
@@ -71,7 +78,25 @@ def _as_donor(
         or not (is_float or _takes_complex(made))
     )
     shares_device = is_tensor and not _is_moved(made) and any(map(_needs_one_device, meetings))
-    return Donor(name, is_float, may_be_complex, shares_device)
+    must_not_narrow = not is_float32_today and _needs_its_digits(made, value)
+    may_be_array = not (is_tensor if must_not_narrow else is_no_array)
+    return Donor(name, is_float, may_be_array, may_be_complex, must_not_narrow, shares_device)
+
+
+def _needs_its_digits(made: Data, donor: Data) -> bool:
+    """Whether it sums values up, or holds some that may be more precise than the donor."""
+    own = precision.same_dtype(made)
+    uses = [(data, user) for data in own for user in consumers(data)]
+    if any(user.op in premises.NEEDS_ONE_DTYPE for _, user in uses):
+        return False
+    writes = [(data, user) for data, user in uses if user.in_place and user.operand is data]
+    written = (other for data, user in writes for other in tolerance.other_tensors(data, user))
+    counts = any(item.dtype == "int64" for item in data_in(made.argument(0)))
+    return (
+        any(user.op in _SUMMING for _, user in writes)
+        or not all(tolerance.have_one_dtype(other, donor) for other in written)
+        or (counts and made.op in ops.CONSTRUCTORS and not is_uninitialised(made))
+    )
 
 
 def _is_kept(value: Data, donor: Data) -> bool:
@@ -132,15 +157,19 @@ def _takes_complex(made: Data) -> bool:
 def _objections(facts: Facts, made: Data, name: str, donor: Data) -> Iterator[Data]:
     """Yield the steps that may have relied on float32, as a layer that is fed NumPy's data."""
     yield from _minding(made, donor)
+    for function in facts.functions:
+        # A gradient has the dtype of its output.
+        if function.ctx is made.context.owner and made.context.role == FUNCTION_FORWARD:
+            steps = (step for gradient in function.incoming for step in _minding(gradient, donor))
+            yield from (step for step in steps if step.op in ops.EQUAL_DTYPES)
     if tolerance.has_the_models_dtype(donor):
         return
-    # Callers do more with the result than can be known, so only their layers and products count.
     results = [(run, facts.in_reach.get(run, {}).get(name)) for run in facts.runs_of(made)]
     results += [(call, call.operand) for call in _calls_of_its_module(facts, made)]
     for result, given in results:
         if given is not None and given.dtype not in (*dtypes.DISCRETE, "float32"):
-            steps = _minding(result, given)
-            yield from (s for s in steps if tolerance.has_weights(s) or s.op in ops.EQUAL_DTYPES)
+            # Every result goes to unknown code in the end.
+            yield from (step for step in _minding(result, given) if step.op != "call")
 
 
 def _calls_of_its_module(facts: Facts, made: Data) -> Iterator[Data]:
@@ -161,7 +190,7 @@ def _agrees(donor: Data, value: Data, step: Data) -> bool:
     same = [tolerance.have_one_dtype(other, donor) for other in others]
     if step.op in ops.WRITING:
         return all(same)
-    if step.op in ops.EQUAL_DTYPES | {"rnn"} and any(same):
+    if step.op in ops.EQUAL_DTYPES | {"rnn", "allclose", "isclose"} and any(same):
         return True
     if tolerance.has_weights(step) or step.op in premises.NEEDS_ONE_DTYPE:
         return all(map(tolerance.has_the_models_dtype, [donor, *others]))

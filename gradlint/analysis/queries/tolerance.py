@@ -8,19 +8,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+import libcst as cst
+
 from gradlint.analysis import syntax
 from gradlint.analysis.data import META, NUMBER, Data, leaves, usual_value
-from gradlint.analysis.flow import consumers, first_version, reach
+from gradlint.analysis.flow import first_version, made_by, reach
 from gradlint.analysis.pytorch import layers
+from gradlint.analysis.pytorch.casts import is_dtype
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.pytorch.shapes import is_basic_index
 from gradlint.analysis.tables import dtypes, ops, premises
 from gradlint.analysis.tables.words import words
+from gradlint.analysis.uses import order
 from gradlint.analysis.values import as_number
 
 _BOOKKEEPING = words("join and or return store saved save_for_backward")
 # Nothing that follows depends on their operand's dtype.
-_ENDS = ops.CASTS.union(ops.BOOLEAN, ops.INDEXING, words("item tolist assert not test"))
+_ENDS = ops.CASTS.union(
+    ops.BOOLEAN - {"isclose"}, ops.RANKING, words("nonzero item tolist assert not test")
+)
+_LIMITS = words("attribute neg div mul")
+_ONLY_SHOW = (cst.Comparison, cst.ComparisonTarget, cst.Assert, cst.FormattedStringExpression)
 
 
 def uses_that_mind_the_dtype(
@@ -33,9 +41,11 @@ def uses_that_mind_the_dtype(
     pending = list(uses)
     seen = set(pending)
     for value, step in pending:
-        if is_an_end(step):
+        if _lends_its_dtype(value, step):
+            yield step
+        if is_an_end(step) or step.kind == META:
             continue
-        if not _takes_any_float(step):
+        if not _takes_any_float(value, step):
             if not accepts(value, step):
                 yield step
             if not (step.op in ops.WRITING and step.operand is value):
@@ -48,28 +58,53 @@ def uses_that_mind_the_dtype(
             pending += following
 
 
-def uses_of(value: Data) -> list[tuple[Data, Data]]:
-    return [(value, user) for user in consumers(value)]
+def uses_of(value: Data, users: Iterable[Data] | None = None) -> list[tuple[Data, Data]]:
+    """Pair a value with those of its users that take its contents or its dtype."""
+    given = value.users if users is None else users
+    return [(value, user) for user in given if user.kind != META or user.op == "dtype"]
+
+
+def _lends_its_dtype(value: Data, step: Data) -> bool:
+    """Whether another tensor may get it, as in `y.type_as(x)` and `y.to(x.dtype)`."""
+    if step.op != "dtype":
+        return step.op in ops.CASTS and step.operand is not value
+    around = list(order.enclosing(*step.site))
+    return type(around[0]) not in _ONLY_SHOW and not _is_print(around[1])
+
+
+def _is_print(node: cst.CSTNode) -> bool:
+    return type(node) is cst.Call and syntax.dotted(node.func) == "print"
 
 
 def is_an_end(step: Data) -> bool:
-    is_printed = (
-        step.op == "call" and syntax.dotted(getattr(step.site.node, "func", None)) == "print"
-    )
-    return step.op in _ENDS or step.op.startswith("python.") or is_printed
+    return step.op in _ENDS or step.op.startswith("python.") or _is_print(step.site.node)
 
 
-def _takes_any_float(step: Data) -> bool:
+def _takes_any_float(value: Data, step: Data) -> bool:
     if step.op == "setitem":
-        return is_basic_index(step.argument(1)) or is_scalar(step.argument(2) or step)
+        is_copy = is_basic_index(step.argument(1)) or is_scalar(step.argument(2) or step)
+        return is_copy and value not in leaves(step.argument(1) or step)
+    if step.op in premises.KEEPS_DTYPE & premises.TAKES_ANY_FLOAT:
+        # Its other operands are indexes and masks, and a dtype reinterprets its bits.
+        return step.operand is value and not is_dtype(step.argument(1))
+    if step.op == "where":
+        return step.argument(0) is not value
     return step.op in premises.TAKES_ANY_FLOAT or step.op in _BOOKKEEPING
 
 
 def overflows_half(step: Data) -> bool:
     """Whether it puts a number into a tensor that half precision cannot hold."""
     given = [] if step.op in ops.SIZED_FACTORIES else step.arguments.values()
-    numbers = (as_number(usual_value(leaf)) or 0 for value in given for leaf in leaves(value))
+    items = [leaf for value in given for leaf in leaves(value)]
+    if any(type(item) is Data and made_by(item, _LIMITS).op == "finfo" for item in items):
+        return True
+    numbers = (as_number(usual_value(item)) or 0 for item in items)
     return any(premises.LARGEST_HALF < abs(number) < math.inf for number in numbers)
+
+
+def is_read_only_here(source: Data | None, step: Data) -> bool:
+    """Whether nothing later uses the array or tensor whose memory a step's result may share."""
+    return source is None or source.users[-1] is step
 
 
 def other_tensors(value: Data, step: Data) -> list[Data]:
@@ -123,6 +158,13 @@ def has_the_models_dtype(value: Data) -> bool:
         return any(user.operand is step and has_weights(user) for step, user in strict)
 
     return all(
-        source.op == "parameter" or has_weights(source) or enters_a_layer(source)
+        source.op == "parameter"
+        or (has_weights(source) and not _is_under_autocast(source))
+        or enters_a_layer(source)
         for source in dtype_sources(value)
     )
+
+
+def _is_under_autocast(step: Data) -> bool:
+    items = (item for node in order.enclosing(*step.site) for item in getattr(node, "items", ()))
+    return any("autocast" in step.site.source.code(item) for item in items)

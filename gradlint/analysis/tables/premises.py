@@ -36,14 +36,14 @@ TAKES_ANY_FLOAT = KEEPS_DTYPE.union(
     ops.LIKE_FACTORIES,
     ops.NEW_FACTORIES,
     words("square where copy fill zero addcmul addcdiv initialise"),
-) - {"inverse"}
+) - words("inverse avg_pool3d adaptive_avg_pool3d adaptive_max_pool3d")
 LARGEST_HALF = 65504
 
 # NumPy's arrays have these too, so they do not show that a value is a tensor.
 ARRAY_METHODS = words(
     """all any argmax argmin argsort clamp cumprod cumsum data diagonal dot dtype fill
     flatten getitem item len max mean mT min ndim nonzero prod ravel repeat reshape resize round
-    shape sort squeeze std sum swapaxes T tolist trace transpose var view"""
+    searchsorted shape sort squeeze std sum swapaxes T tolist trace transpose var view"""
 )
 
 # Names that are taken on every Module, and on every ModuleDict.

@@ -49,17 +49,24 @@ def is_only_tested(site: Site) -> bool:
     return negated or site.node is getattr(parent, "test", None)
 
 
-def uses(search: Search, values: Iterable[Site], seen: set[Site] | None = None) -> Iterator[Site]:
+def uses(search: Search, values: Iterable[Site], *, into_attributes: bool = True) -> Iterator[Site]:
     """Yield the expressions at which the values are used, and not just named or returned."""
-    seen = set() if seen is None else seen
-    for site in values:
-        if site not in seen:
+    seen = set()
+    pending = [iter(values)]
+    while pending:
+        site = next(pending[-1], None)
+        if site is None:
+            pending.pop()
+        elif site not in seen:
             seen.add(site)
-            others = _other_names(search, site)
-            yield from [site] if others is None else uses(search, others, seen)
+            others = _other_names(search, site, into_attributes)
+            if others is None:
+                yield site
+            else:
+                pending.append(iter(others))
 
 
-def _other_names(search: Search, site: Site) -> Iterable[Site] | None:
+def _other_names(search: Search, site: Site, into_attributes: bool) -> Iterable[Site] | None:
     source, node = site
     parent = parent_of(site)
     if type(node) is cst.SimpleString:
@@ -70,7 +77,8 @@ def _other_names(search: Search, site: Site) -> Iterable[Site] | None:
         return [up(site)]
     if assigned_value(parent) is node:
         targets = list(syntax.targets(parent))
-        if all(type(target) in (cst.Name, cst.Attribute) for target in targets):
+        kinds = (cst.Name, cst.Attribute) if into_attributes else (cst.Name,)
+        if all(type(target) in kinds for target in targets):
             return (read for target in targets for read in reads(search, Site(source, target)))
     function = scope_of(source, node)
     if type(parent) is cst.Return and type(function) is cst.FunctionDef:

@@ -41,6 +41,11 @@ def scope_of(source: Source, node: cst.CSTNode) -> cst.CSTNode:
     return next((n for n in enclosing(source, node) if type(n) in _SCOPES), source.tree)
 
 
+def statement_of(source: Source, node: cst.CSTNode) -> cst.CSTNode:
+    kinds = (cst.BaseStatement, cst.BaseSmallStatement)
+    return next(each for each in enclosing(source, node) if isinstance(each, kinds))
+
+
 def loops_around(source: Source, node: cst.CSTNode, but_not: cst.CSTNode) -> list[cst.CSTNode]:
     shared = {but_not, *enclosing(source, but_not)}
     return [n for n in enclosing(source, node) if type(n) in LOOPS and n not in shared]

@@ -43,9 +43,9 @@ class CastDiscarded(Rule):
 
     ## Fix
     Assigns the result to the same name. Unsafe: the cast then takes effect. Offered where:
-    - the name is a variable of this scope, other than a loop's, or an attribute that the class
-      itself assigns, and no other file reads it;
-    - the tensor is not known to require grad, and its `.grad` is not read;
+    - the name is a variable of this scope, or an attribute that the class itself assigns, and no
+      other file reads it or calls the function. A loop's variable must be used later in the loop;
+    - the tensor is not known to require grad or to share memory, and its `.grad` is not read;
     - every later use is known to take the new dtype or device. A layer does if its model gets the
       same cast or move; unknown code and changes in place do not.
     """
@@ -103,8 +103,17 @@ def _assign(facts: Facts, cast: Data, receiver: cst.BaseExpression) -> Fix | Non
         return None
     edit = editing.insert(source.outer_span(cast.site.node)[0], f"{name} = ")
 
+    function = order.scope_of(source, receiver)
+
     def read_elsewhere(search: Search) -> Iterator[Site]:
-        return (site for site in reads(search, Site(source, receiver)) if site.source is not source)
+        sites = reads(search, Site(source, receiver))
+        yield from (site for site in sites if site.source is not source)
+        if type(function) is cst.FunctionDef and function.name.value not in ("forward", "__init__"):
+            # Its callers get the converted tensor, and Python calls `__getitem__` unseen.
+            if function.name.value.startswith("__"):
+                yield Site(source, function)
+            callers = search.of_variable(function.name.value, Site(source, function))
+            yield from (site for site in callers if site.source is not source)
 
     return vetted(facts, Fix("Assign the result", False, (edit,)), read_elsewhere)
 
@@ -114,7 +123,14 @@ def _is_assignable(facts: Facts, target: cst.BaseExpression) -> bool:
     if type(target) is cst.Name:
         bound = order.binders(source, target.value, order.scope_of(source, target))
         # Assigning to a loop's variable would leave the list as it is.
-        return bool(bound) and not any(type(node) is cst.For for node in bound)
+        loops = [
+            node for node in bound if type(node) is cst.For and node in facts.enclosing(target)
+        ]
+        later = (name for loop in loops for name in syntax.variables(loop))
+        is_read = any(
+            n.value == target.value and source.span(n) > source.span(target) for n in later
+        )
+        return bool(bound) and (is_read or not loops)
     cls = class_of_self(source, target.value) if type(target) is cst.Attribute else None
     assigned = (each for node in (syntax.walk(cls) if cls else ()) for each in syntax.targets(node))
     return syntax.dotted(target) in map(syntax.dotted, assigned)

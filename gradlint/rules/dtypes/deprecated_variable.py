@@ -70,7 +70,8 @@ def _unwrap(facts: Facts, data: Data) -> Fix | None:
     suffix = "" if _is_fresh(data.operand, wrapped) else ".detach()"
     setting = "False" if flag is None else source.code(flag.value)
     if setting != "False":
-        suffix += f".requires_grad_({'' if setting == 'True' else setting})"
+        # `Variable` takes any number, and `requires_grad_` only a bool.
+        suffix += f".requires_grad_({'' if setting == 'True' else f'bool({setting})'})"
     needs_brackets = not editing.is_atom(wrapped) or "\n" in source.code(wrapped)
     opening, closing = "()" if needs_brackets else ("", "")
     return Fix(

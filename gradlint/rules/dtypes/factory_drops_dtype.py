@@ -39,13 +39,19 @@ class FactoryDropsDtype(Rule):
     - Random noise that is scaled by a 0-dim tensor.
 
     ## Fix
-    Adds the dtype of a variable `x` that the result meets: `x.dtype` if `x` is known to be a float,
-    and otherwise `torch.result_type(x, 1.0)`, which stays float32 for integers and bools. `x.real`
-    stands for an `x` that may be complex. The device is added where torch demands it anyway.
-    Unsafe: the model computes in another dtype. Offered where:
-    - `x` is a local variable that is bound and not None on every path, and no NumPy array or list;
-    - each later use takes any float dtype, or needs that of `x`. Unknown code, a layer that may
-      be narrower than the input, and constants too large for half precision do not.
+    Adds the dtype of a variable `x` that the result meets, and its device where torch demands that
+    anyway. Unsafe: the model computes in another dtype.
+
+    | What is known | The dtype |
+    |---|---|
+    | `x` is a float tensor | `x.dtype` |
+    | it may be integer or bool | `torch.result_type(x, 1.0)`, which is then float32 |
+    | the result sums values, or holds others | `torch.promote_types(x.dtype, torch.float32)` |
+    | it may be complex, or a NumPy array | the same of `x.real`, or of `torch.as_tensor(x)` |
+
+    Offered where `x` is a local variable that is bound, numeric and not None on every path, and
+    each later use takes any float dtype or needs that of `x`. Unknown code, a layer that may have
+    another dtype than the input, and constants too large for half precision do not.
     """
 
     code = "GRD302"

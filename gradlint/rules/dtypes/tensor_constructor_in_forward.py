@@ -7,7 +7,7 @@ from gradlint.analysis.data import ARRAY, INPUT, TYPED, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import converts_other_types
 from gradlint.analysis.pytorch.factories import is_uninitialised
-from gradlint.analysis.queries import constructors, donors, precision
+from gradlint.analysis.queries import certainty, constructors, donors, precision, tolerance
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.values import Seq, as_int
 from gradlint.rules.base import Diagnostic, Rule
@@ -48,11 +48,11 @@ class TensorConstructorInForward(Rule):
     - Annotations, `isinstance`, and anything in `__init__`.
 
     ## Fix
-    Builds it with `x.new_tensor` or `x.new_empty`, where `x` is known to be a float tensor on the
-    same device, and otherwise with `torch.tensor` or `torch.empty` and the dtype that GRD302's fix
-    would give. Unsafe: the result's dtype changes. Offered where:
+    Builds it with `x.new_tensor`, where `x` is known to be a float tensor on the same device, and
+    otherwise with `torch.tensor` or `torch.empty` and the dtype that GRD302's fix would give.
+    Unsafe: the result's dtype changes. Offered where:
     - GRD302's premises hold for `x` and for the later uses;
-    - the arguments are known to be sizes, or known to be numbers;
+    - the arguments are known to be sizes or to be numbers, and no array's memory is shared;
     - for `torch.cuda.FloatTensor`, torch already demands that `x` is on the same device.
     """
 
@@ -96,15 +96,16 @@ def _build_from_input(facts: Facts, made: Data) -> Fix | None:
     users = (user for data in precision.same_dtype(made) for user in data.users)
     partners = [*made.inputs, *(other for user in users for other in user.inputs)]
     donor = donors.find(facts, made, [p for p in partners if p.flags & (TYPED | INPUT)])
-    factory = call and _factory_for(made, call)
+    factory = call and _factory_for(facts, made, call)
     if call is None or donor is None or not factory or made.arguments.keywords:
         return None
     is_on_cpu = "cuda" not in source.code(call.func) + _imported_from(facts, call)
     if not (is_on_cpu or donor.shares_device):
         return None
     edits: list[Edit | None]
-    if donor.is_float and donor.shares_device and not donor.may_be_complex:
-        edits = [editing.replace(source, call.func, f"{donor.name}.new_{factory}")]
+    is_plain = donor.is_float and not (donor.may_be_complex or donor.must_not_narrow)
+    if is_plain and donor.shares_device and factory == "tensor":
+        edits = [editing.replace(source, call.func, f"{donor.name}.new_tensor")]
     else:
         name = naming.spell_or_import(facts, f"torch.{factory}", call)
         spelling = naming.dtype_of(facts, donor, call)
@@ -120,13 +121,19 @@ def _imported_from(facts: Facts, call: cst.Call) -> str:
     return import_table(facts.source).get(syntax.dotted(call.func).partition(".")[0], "cuda")
 
 
-def _factory_for(made: Data, call: cst.Call) -> str | None:
+def _factory_for(facts: Facts, made: Data, call: cst.Call) -> str | None:
     """The constructor reads a number or a `Size` as sizes, and any other sequence as values."""
     given = made.argument(0)
     if len(call.args) != 1 or call.args[0].star:
         return "empty" if len(made.arguments.positional) > 1 else None
     if is_uninitialised(made):
-        return "empty"
+        # The shape of a NumPy array is a plain tuple.
+        shaped = given.operand if type(given) is Data and given.op == "shape" else None
+        return "empty" if shaped is None or certainty.is_tensor(facts, shaped) else None
+    if type(given) is Data and given.kind == ARRAY and given.dtype != "float64":
+        is_changed = any(user.in_place and user.operand is made for user in made.users)
+        if is_changed or not tolerance.is_read_only_here(given, made):
+            return None
     is_list = type(given) is Seq and (given.kind == "list" or type(call.args[0].value) is cst.Tuple)
     is_array = type(given) is Data and (given.kind == ARRAY or given.op == "tolist")
     return "tensor" if is_list or is_array else None

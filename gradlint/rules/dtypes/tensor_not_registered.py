@@ -20,7 +20,8 @@ from gradlint.rules.repairs import editing, registering
 from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
-_LOSES_BUFFERS = re.compile(r"""to_empty\(|skip_init\(|\.to\([\w.=(\s]*["']meta["']""")
+# A buffer that is not saved is lost on the meta device, and is missing from `state_dict`.
+_MINDS_BUFFERS = re.compile(r"""to_empty\(|skip_init\(|buffers\(|[(=]\s*["']meta["']""")
 
 
 class TensorNotRegistered(Rule):
@@ -57,8 +58,9 @@ class TensorNotRegistered(Rule):
     - the class derives from `nn.Module` alone, `Module.__init__` has run, and neither the class
       nor a relative has a member of that name;
     - nothing else in the project assigns to the attribute, other than a cast of it;
-    - the tensor meets no other plain tensor, and goes neither to NumPy nor to unknown code;
-    - the project moves no module to the meta device and uses no `to_empty`, either of which would
+    - the tensor meets no other plain tensor, and goes neither to NumPy, nor to unknown code, nor
+      to another file;
+    - the project neither goes through `buffers()` nor uses the meta device or `to_empty`, which
       lose a buffer that is not saved.
     """
 
@@ -168,10 +170,12 @@ def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:
         casts = (f"{source.code(target.node)}.{name}" for name in ops.CASTS | ops.MOVES)
         return type(value) is cst.Call and source.code(value.func) in casts
 
-    def breaking(sites: Iterator[Site]) -> Iterator[Site]:
-        return (site for site in sites if member_at(site) == "numpy")
+    def may_use(site: Site) -> bool:
+        return member_at(site) != "numpy" and not registering.is_elsewhere(assignment, site)
 
-    yield from registering.objections(search, assignment, may_store, breaking)
-    for source in search.files("", _LOSES_BUFFERS.pattern):
-        calls = (node for node in syntax.walk(source.tree) if type(node) is cst.Call)
-        yield from (Site(source, c) for c in calls if _LOSES_BUFFERS.search(source.code(c)))
+    yield from registering.objections(
+        search, assignment, may_store=may_store, may_use=may_use, walks=()
+    )
+    for source in search.files("", _MINDS_BUFFERS.pattern):
+        nodes = (n for n in order.parents(source) if type(n) in (cst.Call, cst.Assign, cst.Param))
+        yield from (Site(source, n) for n in nodes if _MINDS_BUFFERS.search(source.code(n)))

@@ -46,7 +46,8 @@ class FunctionalDropoutIgnoresMode(Rule):
 
     ## Fix
     Adds `training=self.training`. Unsafe: the model's results change. Offered in the Module's own
-    methods, where the callee cannot be another function, which would refuse the keyword.
+    methods, where the callee cannot be another function, which would refuse the keyword, and the
+    result is not changed in place: in eval mode it is the input itself.
     """
 
     code = "GRD402"
@@ -86,6 +87,11 @@ def _pass_mode(facts: Facts, step: Data) -> Fix | None:
     is_called_here = step.arguments.direct or step.arguments.extends
     module = naming.self_name(facts, step) if source is facts.source and is_called_here else None
     if type(call) is not cst.Call or module is None or step.arguments.contested:
+        return None
+    # In eval mode the result is the input itself.
+    is_changed = any(user.in_place and user.operand is step for user in step.users)
+    is_temporary = bool(call.args) and type(call.args[0].value) is cst.Call
+    if any(given.star for given in call.args) or (is_changed and not is_temporary):
         return None
     edit = editing.add_argument(facts.source, call, f"training={module}.training")
     fix = editing.whole("Pass the module's mode", [edit], safe=False)

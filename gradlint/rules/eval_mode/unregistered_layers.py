@@ -7,6 +7,8 @@ from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
 from gradlint.analysis.data import alternatives, current
 from gradlint.analysis.facts import Assignment, Facts
+from gradlint.analysis.names import dotted_name
+from gradlint.analysis.pytorch.modules import family
 from gradlint.analysis.sites import Evidence, Site
 from gradlint.analysis.uses import order
 from gradlint.analysis.uses.search import Search
@@ -44,11 +46,12 @@ class UnregisteredLayers(Rule):
     ## Fix
     Wraps a flat list in `ModuleList`, or a dict in `ModuleDict`. Unsafe: the layers are then
     trained, and `state_dict` gains keys, so old checkpoints need `strict=False`. Offered where:
-    - every item is a module, and every key a string that `ModuleDict` takes;
-    - `Module.__init__` has run, and neither the class nor a relative has a member of that name, or
-      goes through its `children()`;
+    - every item is a module that is not lazy, and every key a string that `ModuleDict` takes;
+    - `Module.__init__` has run, and neither the class nor a relative has a member of that name;
+    - no file that names the class goes through `children()` or `modules()`, or scripts a model;
     - all over the project, the attribute is only iterated, indexed, measured and given more
-      modules. `+`, `.get`, another assignment or a call of unknown code with it rules the fix out.
+      modules. `+`, `.get`, another assignment, an optimizer of its own, or a call of unknown code
+      with it rules the fix out.
     """
 
     code = "GRD405"
@@ -91,7 +94,9 @@ def _wrap(facts: Facts, assignment: Assignment, value: cst.BaseExpression) -> Fi
         return None
     if not registering.can_register(assignment) or not _is_its_only_name(facts, value):
         return None
-    if _is_run_by_a_base(assignment) or any(_holds(o, assignment.owner) for o in options):
+    if _is_run_by_a_base(assignment) or not all(
+        _may_be_a_child(o, assignment.owner) for o in options
+    ):
         return None
     container = "ModuleDict" if is_dict else "ModuleList"
     spelling = naming.spell_or_import(facts, f"torch.nn.{container}", value)
@@ -111,8 +116,9 @@ def _is_its_only_name(facts: Facts, value: cst.BaseExpression) -> bool:
     source, scope = facts.source, order.scope_of(facts.source, value)
     bound = [n for n in order.binders(source, value.value, scope) if type(n) is not cst.AugAssign]
     made = order.assigned_value(bound[0]) if len(bound) == 1 else None
-    mentions = (name for name in syntax.variables(scope) if name.value == value.value)
+    mentions = [name for name in syntax.variables(scope) if name.value == value.value]
     is_last = max(mentions, key=source.span) is value
+    is_last = is_last and all(order.scope_of(source, name) is scope for name in mentions)
     if made is None or isinstance(made, cst.Name | cst.Attribute | cst.Subscript):
         return False
     return is_last and not order.loops_around(source, value, but_not=made)
@@ -125,17 +131,20 @@ def _is_run_by_a_base(assignment: Assignment) -> bool:
     return base is not None and base.last != "Module"
 
 
-def _holds(layer: Value, owner: Instance) -> bool:
-    """A layer that is given its parent would close a cycle."""
-    return type(layer) is Instance and owner in layer.arguments.values()
+def _may_be_a_child(layer: Value, owner: Instance) -> bool:
+    """A layer that holds its parent would close a cycle, and lazy parameters refuse most uses."""
+    assert type(layer) is Instance
+    holds_parent = owner in layer.arguments.values() or owner in layer.store.values()
+    return not holds_parent and not any(".Lazy" in dotted_name(each.cls) for each in family(layer))
 
 
 def _objections(
     facts: Facts, assignment: Assignment, is_dict: bool, search: Search
 ) -> Iterator[Site]:
-    family = registering.family_of(search, assignment)
-    yield from registering.mentions_in(family, ("children", "named_children", "_modules"))
-    breaking = ContainerUses(facts, search, assignment, is_dict).breaking
-    yield from registering.objections(
-        search, assignment, lambda _, value: syntax.dotted(value) == "None", breaking
+    return registering.objections(
+        search,
+        assignment,
+        may_store=lambda _, value: syntax.dotted(value) == "None",
+        may_use=ContainerUses(facts, search, assignment, is_dict).allows,
+        walks=("children", "named_children", "_modules", "modules", "named_modules", "script"),
     )

@@ -4,16 +4,18 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
-from gradlint.analysis.data import Data, data_in
-from gradlint.analysis.facts import Facts, FunctionUse
+from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.facts import CustomFunction, Facts, FunctionUse
 from gradlint.analysis.flow import is_alias_of
+from gradlint.analysis.interpreter.following import decorators
+from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.queries import (
     checks,
     custom_functions,
 )
 from gradlint.analysis.sites import Evidence, Site
 from gradlint.analysis.uses.following import member_at
-from gradlint.analysis.values import UNKNOWN, Const, Instance
+from gradlint.analysis.values import Instance, Value, is_none
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import applying, editing, legacy
 from gradlint.rules.repairs.function_uses import other_than_calls
@@ -52,9 +54,11 @@ class FunctionNotApplied(Rule):
     Offered where the instance is only ever called, in any file, and its constructor takes no state
     or is migrated in this file.
 
-    A direct call of `forward` gets another backward, so its fix is unsafe. It is offered where that
-    backward returns one gradient for each argument and needs nothing that forward leaves out, and
-    where forward computes a new tensor from plain arguments, without using autograd itself.
+    A direct call of `forward` gets another backward, so its fix is unsafe. It is offered where:
+    - the arguments are numbers and tensors, and backward returns a gradient for each tensor;
+    - backward needs nothing from ctx, and can be differentiated;
+    - forward computes one new tensor from its arguments alone;
+    - the file uses neither `torch.func` nor tracing.
     """
 
     code = "GRD202"
@@ -119,7 +123,7 @@ def _replace_forward(facts: Facts, use: FunctionUse) -> Fix | None:
     call = editing.editable_call(source, use.arguments)
     if call is None or type(call.func) is not cst.Attribute or len(call.args) < 2:
         return None
-    if syntax.dotted(call.args[0].value) != "None" or not _can_be_applied(use):
+    if syntax.dotted(call.args[0].value) != "None" or not _can_be_applied(facts, use):
         return None
     if any(given.keyword or given.star for given in call.args):
         return None
@@ -130,24 +134,43 @@ def _replace_forward(facts: Facts, use: FunctionUse) -> Fix | None:
     return editing.whole("Call `apply`", edits, safe=False)
 
 
-def _can_be_applied(use: FunctionUse) -> bool:
+def _can_be_applied(facts: Facts, use: FunctionUse) -> bool:
     function, given = use.function, use.arguments.positional[1:]
-    if custom_functions.is_legacy(function.forward) or function.cls.defines("setup_context"):
+    forward, backward = function.forward, function.backward
+    if backward is None or custom_functions.is_legacy(forward) or function.saves:
         return False
-    counts = [custom_functions.returned(result) for result in function.gradients]
-    if not counts or any(values is None or len(values) != len(given) for values in counts):
+    if function.cls.defines("setup_context") or "once_differentiable" in decorators(backward):
         return False
-    if not all(data_in(result.value) for result in function.gradients):
+    # These need more of a Function than a forward and a backward.
+    if any(facts.ops(("func.grad", "func.vmap", "func.jacrev", "vmap", "jit.trace", "jit.save"))):
         return False
-    # `apply` tracks tensors alone, not those in a list or a module, and runs forward without grad.
-    is_plain = all(type(value) in (Data, Const) or value is UNKNOWN for value in given)
-    uses_autograd = any(step.op in ("grad", "backward", "module") for step in function.trace)
-    gives_an_input = any(
-        is_alias_of(output, tensor)
-        for output in custom_functions.output_tensors(function)
-        for tensor in function.inputs
-    )
     kept = {each.name for each in function.assignments} | {"needs_input_grad"}
-    kept |= {"saved_tensors"} if function.saves else set()
-    has_all = function.backward and legacy.attributes_of_self(function.backward.node) <= kept
-    return bool(has_all) and is_plain and not uses_autograd and not gives_an_input
+    return (
+        legacy.attributes_of_self(backward.node) <= kept
+        and bool(function.gradients)
+        and all(_fits(custom_functions.returned(result), given) for result in function.gradients)
+        and _tracks_all_that_it_uses(function)
+    )
+
+
+def _fits(gradients: tuple[Value, ...] | None, given: list[Value]) -> bool:
+    """Whether each argument is a constant, or a tensor that gets a gradient."""
+    if gradients is None or len(gradients) != len(given):
+        return False
+    return all(
+        is_scalar(value) or (type(value) is Data and value.kind == TENSOR and not is_none(gradient))
+        for value, gradient in zip(given, gradients, strict=True)
+    )
+
+
+def _tracks_all_that_it_uses(function: CustomFunction) -> bool:
+    """`apply` runs forward without grad, and connects only its arguments to its tensors."""
+    inside = set(function.trace)
+    for step in function.trace:
+        if step.op in ("grad", "backward", "module", "call") or not inside.issuperset(step.inputs):
+            return False
+    outputs = [result.value for result in function.outputs]
+    return all(
+        type(output) is Data and not any(is_alias_of(output, each) for each in function.inputs)
+        for output in outputs
+    )

@@ -48,7 +48,8 @@ class GradientCount(Rule):
 
     ## Fix
     Adds the missing `None`s. Safe: backward raised before. Offered where all the arguments left
-    over are known not to be tensors, and nothing in the project calls this backward by hand.
+    over are known not to be tensors, the length of every `return` is known, and nothing in the
+    project may call this backward by hand.
     """
 
     code = "GRD203"
@@ -136,6 +137,8 @@ def _pad(facts: Facts, function: CustomFunction, have: int, needed: int) -> Fix 
         known = [call.get(index) for call in calls] + [*function.inputs[index : index + 1]]
         if not any(map(_is_not_a_tensor, known)):
             return None
+    if None in map(custom_functions.returned, function.gradients):
+        return None
     edits = legacy.pad_gradients(facts.source, function, have, needed - have)
     fix = editing.whole("Return None for the other arguments", edits, safe=True)
     owner = (function.backward and function.backward.owner) or function.cls

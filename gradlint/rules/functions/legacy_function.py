@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from gradlint.analysis import syntax
 from gradlint.analysis.facts import (
-    CustomFunction,
     Facts,
 )
 from gradlint.analysis.queries import (
@@ -61,7 +60,8 @@ class LegacyFunction(Rule):
     Adds `@staticmethod`, renames `self` to `ctx`, turns the constructor's state into arguments
     with `None` gradients, and rewrites this file's call sites to `apply`. Safe: the code raised
     before, or behaves the same. Offered where:
-    - the constructor only assigns, and the methods use no other member of the class;
+    - the constructor only assigns, nothing that it sets is meant to last from call to call, and
+      the methods use no other member of the class;
     - the class has no decorator, `__call__` or class method, and no relative in this file;
     - all over the project, its instances are only called or handed to gradcheck. `Fn().forward(x)`
       works today, and would not with a static method;
@@ -91,7 +91,7 @@ class LegacyFunction(Rule):
             called = next((use for use in uses if use.how == "instance"), None)
             if called is not None:
                 message += ", and calling an instance raises"
-            elif legacy.reads_class_members(function) or _reads_state(function):
+            elif legacy.reads_class_members(function) or legacy.reads_state(function):
                 message += ", and raises: under `apply`, `self` is the ctx"
             yield self.finding(
                 Site(method.source, method.node),
@@ -100,12 +100,3 @@ class LegacyFunction(Rule):
                 evidence=[called and Evidence(called.arguments.site, "an instance is called")],
                 fix=legacy.modernise(facts, function),
             )
-
-
-def _reads_state(function: CustomFunction) -> bool:
-    """Whether forward reads an attribute that only the constructor sets."""
-    inits = (node for node in function.cls.methods if node.name.value == "__init__")
-    state = {name for init in inits for name in legacy.attributes_of_self(init)}
-    state -= {assignment.name for assignment in function.assignments}
-    methods = (method for method in (function.forward, function.backward) if method)
-    return any(state & legacy.attributes_of_self(method.node) for method in methods)

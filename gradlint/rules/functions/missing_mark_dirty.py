@@ -52,7 +52,7 @@ class MissingMarkDirty(Rule):
     leaf that requires grad, and some views, so it is offered where:
     - the input is a tensor that is changed on every path to that `return`;
     - every call of `apply` in the project is in this file, and passes a tensor that it has just
-      computed, or that needs no grad.
+      computed.
     """
 
     code = "GRD206"
@@ -136,8 +136,7 @@ def _may_be_marked(call: Arguments, index: int) -> bool:
     if made is None or made.site.source is not call.site.source:
         return False
     is_local = order.scope_of(*made.site) is order.scope_of(*call.site)
-    is_plain = made.op in ops.MAKERS and type(given) is Data and given.requires_grad is False
     is_computed = made.op in _FRESH and all(
         v.op != "requires_grad" for v in certainty.versions(made)
     )
-    return is_local and made.kind == TENSOR and (is_plain or is_computed)
+    return is_local and made.kind == TENSOR and is_computed

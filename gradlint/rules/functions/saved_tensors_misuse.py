@@ -146,5 +146,7 @@ def _needs_a_tensor(facts: Facts, use: Site) -> bool:
         return len(parent.slice) > 1
     if type(parent) is cst.Attribute:
         return parent.attr.value not in ("index", "count")
+    if type(parent) is cst.BinaryOperation and cst.Tuple in (type(parent.left), type(parent.right)):
+        return False
     operators = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget)
     return is_target(*use) or type(parent) in (*operators, cst.AugAssign, cst.Index)

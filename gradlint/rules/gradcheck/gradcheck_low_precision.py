@@ -38,8 +38,8 @@ class GradcheckLowPrecision(Rule):
     Makes the inputs float64 where they are built, so that they stay leaves, together with the
     other float inputs and the checked module. Unsafe: the test draws other numbers and runs other
     kernels. Offered where the dtype of every input is known, and no tensor or module that it
-    changes serves other code, in this file or another. With `raise_exception=False`, all of the
-    checked function must be known too.
+    changes serves other code, in this file or another. Where the check may pass today, through
+    wider tolerances or `raise_exception=False`, the checked code must be known to take float64.
     """
 
     code = "GRD101"

@@ -6,10 +6,12 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import Data, data_in
 from gradlint.analysis.facts import Assignment, Facts
-from gradlint.analysis.flow import reach, viewed
+from gradlint.analysis.flow import lineage, reach, viewed
 from gradlint.analysis.queries import gradients
 from gradlint.analysis.sites import Evidence, Site
+from gradlint.analysis.tables import ops
 from gradlint.analysis.tables.namespaces import OPTIMIZERS
+from gradlint.analysis.tables.words import words
 from gradlint.analysis.uses import order
 from gradlint.analysis.uses.following import member_at, parent_of, up
 from gradlint.analysis.uses.search import Search, is_target
@@ -19,6 +21,7 @@ from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
 _OPTIMIZERS = [f"optim.{name}" for name in OPTIMIZERS]
+_STRIDING = ops.VIEWS - words("view reshape flatten squeeze unsqueeze contiguous")
 
 
 class ParameterMadeNonLeaf(Rule):
@@ -47,10 +50,12 @@ class ParameterMadeNonLeaf(Rule):
     ## Fix
     Moves the operation inside `Parameter(...)`, or makes the result a leaf. Unsafe: the tensor is
     then trained, and `state_dict` gains a key. Offered where the operation is written on the same
-    expression, and the result is changed in place only under `no_grad` or through `.data`. For a
-    Module's attribute also:
+    expression and does not expand or transpose it, and the result is changed in place only under
+    `no_grad` or through `.data`. For a Module's attribute also:
     - `Module.__init__` has run, and neither the class nor a relative has a member of that name;
-    - nothing in the project assigns anything else to it than a `Parameter` or None.
+    - nothing in the project assigns anything to it but a `Parameter` or None, and other files only
+      compute with it;
+    - the constructor has no loop over `parameters()`.
     """
 
     code = "GRD503"
@@ -89,6 +94,9 @@ def _make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
     views = reach(facts.runs_of(result), lambda data: (u for u in data.users if _is_view(u, data)))
     if any(_is_refused_on_a_leaf(user, view) for view in views for user in view.users):
         return None
+    # An expanded or transposed parameter is not laid out as optimizers expect.
+    if any(step.op in _STRIDING for step in lineage(result) if leaf in lineage(step)):
+        return None
     fix = _move_inside(facts, leaf, result)
     for assignment in facts.assignments:
         if assignment.value in facts.runs_of(result) and leaf.op == "Parameter":
@@ -115,7 +123,18 @@ def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:
         is_twin = "Parameter" in names and _is_other_branch(assignment.site, value)
         return is_call or is_twin or syntax.dotted(value) == "None"
 
-    return registering.objections(search, assignment, may_store, _changes)
+    def may_use(site: Site) -> bool:
+        is_operand = type(parent_of(site)) is cst.BinaryOperation
+        return is_operand or not (_is_changed(site) or registering.is_elsewhere(assignment, site))
+
+    yield from registering.objections(
+        search, assignment, may_store=may_store, may_use=may_use, walks=()
+    )
+    # A loop that initialises every parameter may not suit the new one.
+    constructor = syntax.walk(order.scope_of(*assignment.site))
+    loops = (node for node in constructor if type(node) is cst.For)
+    source = assignment.site.source
+    yield from (Site(source, loop) for loop in loops if "parameters(" in source.code(loop.iter))
 
 
 def _is_other_branch(statement: Site, value: cst.BaseExpression) -> bool:
@@ -125,15 +144,13 @@ def _is_other_branch(statement: Site, value: cst.BaseExpression) -> bool:
     return type(shared) is cst.If
 
 
-def _changes(sites: Iterator[Site]) -> Iterator[Site]:
-    """Yield the uses that change a tensor in place while a graph is recorded."""
-    for site in sites:
-        while type(parent_of(site)) is cst.Subscript:
-            site = up(site)
-        member = member_at(site)
-        is_method = member.endswith("_") and member not in ("requires_grad_", "share_memory_")
-        if (is_method or is_target(*site)) and not _is_under_no_grad(site):
-            yield site
+def _is_changed(site: Site) -> bool:
+    """Whether a use changes the tensor in place while a graph is recorded."""
+    while type(parent_of(site)) is cst.Subscript:
+        site = up(site)
+    member = member_at(site)
+    is_method = member.endswith("_") and member not in ("requires_grad_", "share_memory_")
+    return (is_method or is_target(*site)) and not _is_under_no_grad(site)
 
 
 def _is_under_no_grad(site: Site) -> bool:

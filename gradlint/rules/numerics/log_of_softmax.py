@@ -5,13 +5,13 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data, usual_value
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import made_by, only_picks_an_index
+from gradlint.analysis.flow import made_by, only_picks_an_index, reach, viewed
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Evidence
 from gradlint.analysis.tables import ops
 from gradlint.analysis.uses import order
-from gradlint.analysis.values import as_number
+from gradlint.analysis.values import TRUE, as_number
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
 from gradlint.sources.edits import Edit, Fix
@@ -49,6 +49,7 @@ class LogOfSoftmax(Rule):
     Calls `log_softmax` on the same logits. Unsafe: the results differ in their last digits, and no
     longer reach -inf. Offered where:
     - both calls are torch's functions or a tensor's methods, not layers or stored callables;
+    - the result is neither changed in place nor tested for -inf;
     - `log` is written around the softmax, or on a variable that surely holds it. Then nothing
       between the two may change the logits: no assignment to them, no change in place, and no call
       of anything but torch's own operations.
@@ -99,6 +100,8 @@ def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     operand = _operand(facts, log, outer)
     if log.in_place or operand is None or _operand(facts, softmax, inner) is None:
         return None
+    if any(_relies_on_the_log(run) for run in facts.runs_of(log)):
+        return None
     (start, end), (left, right) = source.span(outer), source.span(inner)
     is_nested = operand is inner
     dropped = source.text[start:left] + source.text[right:end] if is_nested else source.code(outer)
@@ -118,6 +121,22 @@ def _merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     if "\n" in source.text[left : rename.end]:
         text = f"({text})"
     return editing.whole("Use `log_softmax`", [*imports, Edit(start, end, text)], safe=False)
+
+
+def _relies_on_the_log(log: Data) -> bool:
+    """`log_softmax` saves its result for backward, and is finite where the log was not."""
+    views = reach([log], lambda data: (user for user in data.users if viewed(user) is data))
+    uses = ((view, user) for view in views for user in view.users)
+    return any(
+        user.op in ("isinf", "isneginf") or (_changes(user) and user.operand is view)
+        for view, user in uses
+    )
+
+
+def _changes(step: Data) -> bool:
+    """`F.relu(x, True)` gives `inplace` by position."""
+    flagged = any(value is TRUE for value in step.arguments.positional[1:])
+    return step.in_place or (flagged and step.op in ops.ELEMENTWISE)
 
 
 def _operand(facts: Facts, step: Data, call: cst.Call) -> cst.BaseExpression | None:
@@ -142,11 +161,18 @@ def _can_be_repeated(facts: Facts, softmax: Data, variable: cst.BaseExpression) 
     if binder is None or order.assigned_value(binder) is not call:
         return False
     # The gradient of the probabilities themselves is asked for.
-    if any(user.op in ("grad", "retain_grad", "register_hook") for user in softmax.users):
+    if any(
+        user.op in ("grad", "backward", "retain_grad", "register_hook") for user in softmax.users
+    ):
         return False
     if sum(type(node) in (cst.Call, cst.NamedExpr) for node in syntax.walk(call)) > 1:
         return False
     loops = order.loops_around(source, variable, but_not=call)
+    # An attribute may be a property, and a generator runs at some later time.
+    logits = _operand(facts, softmax, call) if type(call) is cst.Call else None
+    is_plain = logits is not None and cst.Attribute not in map(type, syntax.walk(logits))
+    if not is_plain or cst.GeneratorExp in map(type, loops):
+        return False
     start, end = source.span(call)[1], source.span(loops[-1] if loops else variable)[1]
     scope = order.scope_of(source, call)
     names = {name.value for name in syntax.variables(call)}
@@ -161,6 +187,6 @@ def _can_be_repeated(facts: Facts, softmax: Data, variable: cst.BaseExpression) 
 def _may_change_a_tensor(facts: Facts, node: cst.CSTNode) -> bool:
     if type(node) is cst.Call:
         steps = facts.steps_at(node)
-        return not steps or any(s.in_place or s.layer or s.op not in _PURE for s in steps)
+        return not steps or any(_changes(s) or s.layer or s.op not in _PURE for s in steps)
     stores = any(type(target) is not cst.Name for target in syntax.targets(node))
     return stores or type(node) in (cst.AugAssign, cst.Yield, cst.Await)

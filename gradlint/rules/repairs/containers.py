@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
 
 import libcst as cst
 
@@ -17,7 +17,6 @@ from gradlint.analysis.uses import order
 from gradlint.analysis.uses.following import (
     called_at,
     is_only_tested,
-    member_at,
     parent_of,
     passed_at,
     up,
@@ -25,13 +24,19 @@ from gradlint.analysis.uses.following import (
 )
 from gradlint.analysis.uses.search import Search, is_target
 
-_ONLY_ITERATE = ("len", "enumerate", "zip", "reversed", "list", "tuple", "iter", "map", "print")
+_PARAMETERS = re.compile(r"""parameters\(|["']params["']""")
+_ONLY_ITERATE = ("len", "enumerate", "zip", "list", "tuple", "iter", "map", "print")
 
 
 def is_a_key(key: object) -> bool:
     """Whether a ModuleDict takes it. Each key becomes an attribute."""
     is_name = isinstance(key, str) and key[:1] not in ("", "_") and "." not in key
     return is_name and key not in MODULE_DICT_MEMBERS
+
+
+def _feeds_an_optimizer(site: Site) -> bool:
+    """An optimizer refuses a parameter twice, and the module's `parameters()` would have it too."""
+    return _PARAMETERS.search(site.source.code(order.statement_of(*site))) is not None
 
 
 class ContainerUses:
@@ -43,37 +48,27 @@ class ContainerUses:
         function = order.scope_of(*assignment.site)
         is_init = type(function) is cst.FunctionDef and function.name.value == "__init__"
         self._constructor = function if is_init else None
-        self._seen: set[Site] = set()
+        self._slices: set[Site] = set()
 
-    def breaking(self, sites: Iterable[Site]) -> Iterator[Site]:
-        for site in sites:
-            parent = parent_of(site)
-            if type(parent) is cst.Subscript and parent.value is site.node:
-                yield from self._indexed(up(site), parent)
-            elif isinstance(parent, cst.For | cst.CompFor):
-                yield from self._given_their_own_optimizer(up(site), parent.target)
-            elif not self._is_allowed(site):
-                yield site
+    def allows(self, site: Site) -> bool:
+        parent = parent_of(site)
+        if _feeds_an_optimizer(site):
+            return False
+        if type(parent) is cst.Subscript and parent.value is site.node:
+            return self._may_be_indexed(up(site), parent)
+        return isinstance(parent, cst.For | cst.CompFor) or self._is_allowed(site)
 
-    def _indexed(self, item: Site, node: cst.Subscript) -> Iterator[Site]:
+    def _may_be_indexed(self, item: Site, node: cst.Subscript) -> bool:
         index = node.slice[0].slice
         if is_target(*item):
             key = index.value if type(index) is cst.Index else None
             is_text = type(key) is cst.SimpleString and is_a_key(key.evaluated_value)
             value = order.assigned_value(parent_of(up(item)))
-            if not (key and (is_text or not self._is_dict) and self._is_module(item, value)):
-                yield item
-        elif type(index) is cst.Slice:
-            yield from self.breaking(uses(self._search, [item], self._seen))
-        elif member_at(item).endswith("parameters"):
-            yield item
-
-    def _given_their_own_optimizer(self, loop: Site, target: cst.BaseExpression) -> Iterator[Site]:
-        """An optimizer refuses a parameter that the module's `parameters()` now has too."""
-        body = loop.node if type(loop.node) is cst.For else parent_of(loop)
-        names = {name.value for name in syntax.variables(target)}
-        sites = (Site(loop.source, name) for name in syntax.variables(body) if name.value in names)
-        return (site for site in sites if member_at(site).endswith("parameters"))
+            return bool(key) and (is_text or not self._is_dict) and self._is_module(item, value)
+        if type(index) is not cst.Slice or item in self._slices:
+            return True
+        self._slices.add(item)
+        return all(map(self.allows, uses(self._search, [item], into_attributes=False)))
 
     def _is_allowed(self, site: Site) -> bool:
         parent, call = parent_of(site), passed_at(site)
@@ -84,7 +79,10 @@ class ContainerUses:
         if type(parent) is cst.ComparisonTarget and type(parent.operator) in (cst.In, cst.NotIn):
             return True
         if type(parent) is cst.Arg and call is not None:
-            return parent.star == "*" or syntax.dotted(call.func) in _ONLY_ITERATE
+            callee = syntax.dotted(call.func)
+            return parent.star == "*" or callee in _ONLY_ITERATE + ("reversed",) * (
+                not self._is_dict
+            )
         is_unpacked = type(parent) is cst.Assign and all(
             type(each.target) in (cst.Tuple, cst.List) for each in parent.targets
         )

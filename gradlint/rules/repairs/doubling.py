@@ -10,12 +10,14 @@ from gradlint.analysis import syntax
 from gradlint.analysis.arguments import KEYWORD_ONLY
 from gradlint.analysis.data import META, NUMBER, TENSOR, Data, data_in
 from gradlint.analysis.facts import Facts, Gradcheck
-from gradlint.analysis.flow import consumers, lineage, reach
+from gradlint.analysis.flow import consumers, lineage, reach, viewed
 from gradlint.analysis.pytorch import modules
-from gradlint.analysis.queries import checks
+from gradlint.analysis.queries import checks, precision
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.sites import Site
-from gradlint.analysis.tables import dtypes, ops
+from gradlint.analysis.tables import dtypes, ops, premises
+from gradlint.analysis.tables.words import words
+from gradlint.analysis.uses import order
 from gradlint.analysis.uses.following import parent_of, up, uses
 from gradlint.analysis.uses.search import Search
 from gradlint.analysis.values import UNKNOWN, Instance
@@ -26,14 +28,23 @@ from gradlint.sources.edits import Edit, Fix
 _WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64"} | {
     "complex64": "complex128"
 }
+_KNOWN = premises.TAKES_ANY_FLOAT.union(
+    ops.EQUAL_DTYPES,
+    ops.NORMS,
+    ops.MAKERS,
+    ops.WRITING,
+    ops.BOOLEAN,
+    ops.COUNTS,
+    ops.ELEMENTWISE_LOSSES,
+    words("apply checked parameter argument join return store save_for_backward shape size rnn"),
+)
 
 
 def to_double(facts: Facts, check: Gradcheck) -> Fix | None:
     inputs = data_in(check.inputs)
     if UNKNOWN in check.inputs.items or any(_may_be_float32(data) for data in inputs):
         return None
-    # A check that may fail today without raising must not start to raise in code that is not known.
-    if not checks.raises(check) and any(s.op in ("call", "module", "apply") for s in check.trace):
+    if _may_not_raise_today(check) and _may_need_float32(facts, check):
         return None
     changed: list[Site] = []
     narrow = [data for data in (*inputs, *checks.mixed_operands(check)) if data.dtype in _WIDER]
@@ -51,6 +62,28 @@ def to_double(facts: Facts, check: Gradcheck) -> Fix | None:
     safe = only_modules and not checks.imprecise_inputs(check)
     fix = editing.whole("Run the check in float64", edits, safe=safe)
     return vetted(facts, fix, lambda search: _used_elsewhere(facts, search, changed))
+
+
+def _may_not_raise_today(check: Gradcheck) -> bool:
+    """With wider tolerances, a check in float32 may pass."""
+    is_loosened = any(checks.setting(check, k) != usual for k, usual in checks.DEFAULTS.items())
+    return is_loosened or not checks.raises(check)
+
+
+def _may_need_float32(facts: Facts, check: Gradcheck) -> bool:
+    """Whether the checked code is not all known, or has a float32 tensor that stays so."""
+    functions = {use.function for use in facts.function_uses if use.context.traced}
+    made = (step for function in functions for step in function.trace if step.op in ops.MAKERS)
+    if any(step.dtype == "float32" and precision.dtype_clash(step) for step in made):
+        return True
+    for step in check.trace:
+        stays = any(
+            operand.dtype == "float32" and operand.context.traced and operand.op in ops.FACTORIES
+            for operand in step.inputs
+        )
+        if step.op not in _KNOWN or (stays and step.op in ops.WRITING):
+            return True
+    return not check.trace
 
 
 def _used_elsewhere(facts: Facts, search: Search, changed: list[Site]) -> Iterator[Site]:
@@ -141,6 +174,17 @@ def _factory_call(facts: Facts, module: Instance) -> cst.Call | None:
     )
 
 
+def _is_used(weight: Data) -> bool:
+    """Initialising or checking it is no use."""
+    users = (user for step in reach([weight], _aliases) for user in step.users)
+    is_given_away = order.assigned_value(parent_of(weight.site)) is weight.site.node
+    return is_given_away or any(u.op in ops.EQUAL_DTYPES and not u.context.traced for u in users)
+
+
+def _aliases(weight: Data) -> list[Data]:
+    return [user for user in weight.users if viewed(user) is weight]
+
+
 def _outermost(layer: Instance) -> Instance:
     seen = {layer}
     while layer.holders and layer.holders[0] not in seen:
@@ -154,7 +198,19 @@ def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | Non
     used = (call for twin in twins for each in modules.family(twin) for call in each.calls)
     if any(not call.context.traced for call in used) or weight.origin is None:
         return [None]
-    if any(twin.escaped for twin in twins):
+    # Whoever reads a weight may need it in float32.
+    family = [each for twin in twins for each in modules.family(twin)]
+    weights = (step for step in facts.ops(["parameter"]) if step.layer in family)
+    read = (
+        step
+        for step in weights
+        if type(step.site.node) is cst.Attribute and not step.context.traced
+    )
+    is_tied = any(
+        each.owner in family and type(each.value) is Data and each.value.op == "parameter"
+        for each in facts.assignments
+    )
+    if is_tied or any(twin.escaped for twin in twins) or any(map(_is_used, read)):
         return [None]
     if weight.origin.defaulted or weight.origin.op != "parameter":
         call = editing.editable_call(facts.source, layer.arguments) or _factory_call(facts, layer)

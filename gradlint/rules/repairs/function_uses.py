@@ -85,7 +85,9 @@ def calls_of_backward(search: Search, cls: Class) -> Iterator[Site]:
             receiver = site.node.value if type(site.node) is cst.Attribute else site.node
             if site.source.code(receiver).startswith(("super(", "cls")):
                 yield site
-        yield from (site for site in _mentions(search, each) if member_at(site) == "backward")
+        for site in _mentions(search, each):
+            if member_at(site) == "backward" or (passed_at(site) and not _is_checked(site)):
+                yield site
 
 
 def applications(search: Search, cls: Class) -> Iterator[Site]:

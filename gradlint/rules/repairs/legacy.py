@@ -11,7 +11,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.classes import Class
 from gradlint.analysis.facts import CustomFunction, Facts
 from gradlint.analysis.queries.custom_functions import is_legacy, returned
-from gradlint.analysis.values import Func
+from gradlint.analysis.values import Func, Seq
 from gradlint.rules.repairs import applying, editing, function_uses
 from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
@@ -36,7 +36,9 @@ def modernise(facts: Facts, function: CustomFunction) -> Fix | None:
     if state is None or function.forward is None or (init and not is_legacy(function.forward)):
         return None
     call_sites = list(applying.call_sites(facts, function, extra, skip=init))
-    if state and not extra and not _mentions_state(function, state):
+    if any(_outlives_a_call(function, line) for line in state):
+        return None
+    if state and not extra and not reads_state(function):
         init = None  # `apply` never ran it, so forward must not start to
     # Its callers are in other files, and the new arguments would have to come from them.
     if extra and not call_sites:
@@ -66,12 +68,21 @@ def _has_other_ways_in(cls: Class) -> bool:
     return bool(own_call or cls.node.decorators or cls.node.keywords or cls.has_unknown_base)
 
 
-def _mentions_state(function: CustomFunction, state: list[cst.Assign]) -> bool:
-    kept = {
-        t.attr.value for line in state for t in syntax.targets(line) if type(t) is cst.Attribute
-    }
+def _outlives_a_call(function: CustomFunction, state: cst.Assign) -> bool:
+    """A counter or a history would start afresh in each forward."""
+    names = {t.attr.value for t in syntax.targets(state) if type(t) is cst.Attribute}
+    is_changed = any(each.name in names for each in function.assignments)
+    is_filled = isinstance(state.value, cst.List | cst.Dict) and not state.value.elements
+    return is_filled or (is_changed and syntax.dotted(state.value) != "None")
+
+
+def reads_state(function: CustomFunction) -> bool:
+    """Whether forward or backward reads an attribute that only the constructor sets."""
+    inits = (node for node in function.cls.methods if node.name.value == "__init__")
+    state = {name for init in inits for name in attributes_of_self(init)}
+    state -= {assignment.name for assignment in function.assignments}
     methods = (method for method in (function.forward, function.backward) if method)
-    return any(kept & attributes_of_self(method.node) for method in methods)
+    return any(state & attributes_of_self(method.node) for method in methods)
 
 
 def reads_class_members(function: CustomFunction) -> bool:
@@ -197,7 +208,8 @@ def pad_gradients(
     """Add Nones to every `return` of backward, each of which gives `have` gradients."""
     for result in function.gradients:
         node, values = result.site.node, returned(result)
-        count = len(values) if values is not None else 1 if have == 1 else None
+        is_single = have == 1 and type(result.value) is not Seq
+        count = len(values) if values is not None else 1 if is_single else None
         if result.site.source is not source or type(node) is not cst.Return or count is None:
             yield None
         elif count < have + more:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import libcst as cst
 
@@ -14,9 +14,11 @@ from gradlint.analysis.scopes import bindings_of
 from gradlint.analysis.sites import Site
 from gradlint.analysis.tables.premises import MODULE_MEMBERS
 from gradlint.analysis.uses import order
-from gradlint.analysis.uses.following import parent_of, uses
-from gradlint.analysis.uses.search import Search, is_target
+from gradlint.analysis.uses.following import member_at, parent_of, uses
+from gradlint.analysis.uses.search import Search, class_of_self, is_target
+from gradlint.sources.source import Source
 
+_DESCRIPTIONS = ("shape", "size", "dim", "numel", "dtype", "device", "grad", "item", "tolist")
 _OWN_LOOKUP = ("__setattr__", "__getattribute__", "__slots__", "__getstate__")
 
 
@@ -35,7 +37,7 @@ def has_only_known_bases(assignment: Assignment) -> bool:
     return isinstance(cls, Class) and all(dotted_name(b) == "torch.nn.Module" for b in cls.outside)
 
 
-def family_of(search: Search, assignment: Assignment) -> list[Site]:
+def _family_of(search: Search, assignment: Assignment) -> list[Site]:
     """Return the classes whose `self` may be an object on which the statement runs."""
     cls = assignment.owner.cls
     lineage = cls.lineage if isinstance(cls, Class) else []
@@ -47,43 +49,76 @@ def family_of(search: Search, assignment: Assignment) -> list[Site]:
 def objections(
     search: Search,
     assignment: Assignment,
+    *,
     may_store: Callable[[Site, cst.BaseExpression], bool],
-    breaking: Callable[[Iterator[Site]], Iterable[Site]],
+    may_use: Callable[[Site], bool],
+    walks: Collection[str],
 ) -> Iterator[Site]:
-    """Yield what else claims the name, and the stores and uses that torch would then refuse."""
-    name, family = assignment.name, family_of(search, assignment)
+    """Yield what else claims the name, and the stores and uses that would then go wrong.
+
+    `walks` are the methods by which code that names the class would come upon the attribute.
+    """
+    family = _family_of(search, assignment)
+    yield from _rivals(assignment, family)
+    yield from _reflection(search, family, walks)
+    for site in search.of_attribute(assignment.name, family):
+        statement = order.statement_of(*site)
+        if type(site.node) is cst.SimpleString:
+            yield site
+        elif not is_target(*site) or type(parent_of(site)) is cst.AugAssign:
+            # Under a second attribute, it would be registered twice.
+            named = uses(search, [site], into_attributes=False)
+            yield from (use for use in named if not may_use(use))
+        elif statement is not assignment.site.node:
+            value = order.assigned_value(statement)
+            if value is None or not may_store(site, value):
+                yield site
+
+
+def _rivals(assignment: Assignment, family: list[Site]) -> Iterator[Site]:
+    """Yield the members that take the name, or that replace a method which builds the value."""
+    function = order.scope_of(*assignment.site)
+    holder = order.scope_of(assignment.site.source, function)
+    called = {
+        node.attr.value
+        for node in syntax.walk(function)
+        if type(node) is cst.Attribute and class_of_self(assignment.site.source, node.value)
+    }
+    lineage = [each.node for each in getattr(assignment.owner.cls, "lineage", ())]
     for source, node in family:
         assert type(node) is cst.ClassDef
         members = bindings_of(source, node).by_name
-        yield from (Site(source, members[n][0]) for n in (name, *_OWN_LOOKUP) if n in members)
-    yield from mentions_in(family, ("__dict__", "vars"))
-
-    def reads() -> Iterator[Site]:
-        for site in search.of_attribute(name, family):
-            statement = next(n for n in order.enclosing(*site) if _is_statement(n))
-            if type(site.node) is cst.SimpleString:
-                refused.append(site)
-            elif not is_target(*site) or type(parent_of(site)) is cst.AugAssign:
-                yield site
-            elif statement is not assignment.site.node:
-                value = order.assigned_value(statement)
-                if value is None or not may_store(site, value):
-                    refused.append(site)
-            if refused:
-                return
-
-    refused: list[Site] = []
-    yield from breaking(uses(search, reads()))
-    yield from refused
+        names = [
+            assignment.name,
+            *_OWN_LOOKUP,
+            *(() if node in (holder, *lineage) else sorted(called)),
+        ]
+        yield from (Site(source, members[name][0]) for name in names if name in members)
 
 
-def _is_statement(node: cst.CSTNode) -> bool:
-    return isinstance(node, cst.BaseSmallStatement | cst.BaseCompoundStatement)
+def _reflection(search: Search, family: list[Site], walks: Collection[str]) -> Iterator[Site]:
+    """Yield the places that reach attributes without naming them."""
+    names = {node.name.value for _, node in family if type(node) is cst.ClassDef}
+    for source in search.files("", rf"\b(?:{'|'.join(sorted(names))})\b") if names else ():
+        for node in order.parents(source):
+            if type(node) is cst.Attribute and node.attr.value in (*walks, "__dict__"):
+                holder = class_of_self(source, node.value)
+                if holder is None or holder.name.value in names:
+                    yield Site(source, node)
+            elif type(node) is cst.Call and _takes_a_computed_name(source, node, names):
+                yield Site(source, node)
 
 
-def mentions_in(places: Iterable[Site], names: Iterable[str]) -> Iterator[Site]:
-    """Yield the variables and attributes of these names inside some nodes."""
-    wanted = set(names)
-    for source, top in places:
-        nodes = (node for node in syntax.walk(top) if type(node) is cst.Name)
-        yield from (Site(source, node) for node in nodes if node.value in wanted)
+def _takes_a_computed_name(source: Source, call: cst.Call, family: set[str]) -> bool:
+    callee = syntax.dotted(call.func)
+    if callee not in ("getattr", "setattr", "vars") or not call.args:
+        return False
+    holder = class_of_self(source, call.args[0].value)
+    # Of other objects, `vars(args)` and `getattr(nn, name)` are too common to mean the Module.
+    is_ours = holder.name.value in family if holder else callee == "setattr"
+    return is_ours and not any(type(given.value) is cst.SimpleString for given in call.args[1:2])
+
+
+def is_elsewhere(assignment: Assignment, use: Site) -> bool:
+    """Whether a use is out of the analysis's sight, and takes more than a tensor's description."""
+    return use.source is not assignment.site.source and member_at(use) not in _DESCRIPTIONS
