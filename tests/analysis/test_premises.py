@@ -3,6 +3,7 @@
 import pytest
 
 from gradlint.analysis.tables import premises
+from gradlint.analysis.tables.ops import SYNONYMS, TENSOR_METHODS
 
 torch = pytest.importorskip("torch")
 np = pytest.importorskip("numpy")
@@ -67,9 +68,7 @@ def test_the_dtype_that_a_fix_spells(given, taken):
 
 
 def test_no_method_that_shows_a_tensor_is_one_of_numpys():
-    from gradlint.analysis.tables.ops import SYNONYMS, TENSOR_METHODS
-
-    # An array's `size` is no method, and its `fill` and `sort` are not among these.
+    # An array's `size` is no method.
     shared = {SYNONYMS.get(name, name) for name in TENSOR_METHODS if hasattr(np.ndarray, name)}
     assert shared - {"size"} <= premises.ARRAY_METHODS
 

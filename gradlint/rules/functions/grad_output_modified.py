@@ -11,6 +11,8 @@ from gradlint.analysis.tables.namespaces import TRANSPARENT_DECORATORS
 from gradlint.analysis.uses.following import is_only_tested
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
+from gradlint.rules.repairs.function_uses import calls_of_backward
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
 
 _BOXED = "boxed_grads_call"
@@ -43,8 +45,8 @@ class GradOutputModified(Rule):
 
     ## Fix
     Clones the gradient at the top of backward. Safe: backward returns the same values. A gradient
-    that may be None is cloned only if it is not. Offered where backward is in this file, and
-    neither a decorator nor a base class that cannot be read may change what it is given.
+    that may be None is cloned only if it is not. Offered where backward is in this file, nothing
+    calls it by hand, and no decorator or unknown base class may change what it is given.
     """
 
     code = "GRD207"
@@ -79,7 +81,10 @@ def _clone(facts: Facts, function: CustomFunction, name: str) -> Fix | None:
     if _may_be_none(facts, function, backward.node, name):
         clone = f"None if {name} is None else {clone}"
     edit = editing.insert_at_top(facts.source, backward.node, [f"{name} = {clone}"])
-    return editing.whole("Clone the gradient", [edit], safe=True)
+    fix = editing.whole("Clone the gradient", [edit], safe=True)
+    return vetted(
+        facts, fix, lambda search: calls_of_backward(search, backward.owner or function.cls)
+    )
 
 
 def _is_boxed(function: CustomFunction) -> bool:

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
@@ -12,6 +13,8 @@ from gradlint.analysis.uses.search import is_target
 from gradlint.analysis.values import Const, Map, Seq, Value, is_none
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs.function_uses import heirs_elsewhere
+from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Edit, Fix
 
 _TITLE = "Use `saved_tensors` as a tuple"
@@ -46,7 +49,7 @@ class SavedTensorsMisuse(Rule):
     ## Fix
     Unpacks the one saved tensor, drops the call's parentheses, or renames `saved_variables`. Safe:
     the code raised before, or behaves the same. A variable is unpacked only where forward saves
-    exactly one tensor, and no use of the variable treats it as the tuple that it is.
+    exactly one tensor, no subclass may save more, and no use treats it as the tuple that it is.
     """
 
     code = "GRD205"
@@ -123,6 +126,19 @@ def _repair(facts: Facts, misuse: TupleMisuse, site: Site) -> Fix | None:
         return Fix(_TITLE, True, (Edit(source.outer_span(node)[1], source.span(parent)[1], ""),))
     if misuse.how != "tensor" or not misuse.saved.exact or len(set(misuse.saved.items)) != 1:
         return None
+    fix = _take_the_tensor(facts, site)
+    for function in facts.functions:
+        if site in function.reads:
+            # A subclass in this file shares the backward, and may save more.
+            if len(function.restored) != 1:
+                return None
+            fix = vetted(facts, fix, partial(heirs_elsewhere, cls=function.cls))
+    return fix
+
+
+def _take_the_tensor(facts: Facts, site: Site) -> Fix | None:
+    source, node = site
+    parent = facts.parents[node]
     if type(parent) is not cst.Assign:
         return editing.whole(_TITLE, editing.wrap(source, node, "", "[0]"), safe=True)
     target = parent.targets[0].target

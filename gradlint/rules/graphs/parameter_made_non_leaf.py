@@ -7,9 +7,10 @@ from gradlint.analysis import syntax
 from gradlint.analysis.data import Data, data_in
 from gradlint.analysis.facts import Assignment, Facts
 from gradlint.analysis.flow import lineage, reach, viewed
+from gradlint.analysis.pytorch.casts import is_dtype, named_dtype
 from gradlint.analysis.queries import gradients
 from gradlint.analysis.sites import Evidence, Site
-from gradlint.analysis.tables import ops
+from gradlint.analysis.tables import dtypes, ops
 from gradlint.analysis.tables.namespaces import OPTIMIZERS
 from gradlint.analysis.tables.words import words
 from gradlint.analysis.uses import order
@@ -100,10 +101,17 @@ def _make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
     fix = _move_inside(facts, leaf, result)
     for assignment in facts.assignments:
         if assignment.value in facts.runs_of(result) and leaf.op == "Parameter":
-            if not registering.can_register(assignment):
+            if not registering.can_register(assignment) or _may_be_integer(facts, assignment):
                 return None
             fix = vetted(facts, fix, partial(_objections, assignment))
     return fix
+
+
+def _may_be_integer(facts: Facts, assignment: Assignment) -> bool:
+    """A constructor that is given an integer dtype may cast to it, which no Parameter takes."""
+    modules = (module for module in facts.modules if module.cls is assignment.owner.cls)
+    given = (value for module in modules for value in module.arguments.values())
+    return any(is_dtype(value) and named_dtype(value) in dtypes.DISCRETE for value in given)
 
 
 def _is_view(step: Data, base: Data) -> bool:

@@ -78,6 +78,11 @@ def _heirs(search: Search, cls: Class) -> list[Site]:
     return found
 
 
+def heirs_elsewhere(search: Search, cls: Class) -> Iterator[Site]:
+    """Yield the subclasses that the analysis has not seen, whose forward may save other tensors."""
+    return (heir for heir in _heirs(search, cls) if heir.source is not cls.source)
+
+
 def calls_of_backward(search: Search, cls: Class) -> Iterator[Site]:
     """Yield the places that call backward by hand, and so see how many values it returns."""
     for each in _heirs(search, cls):

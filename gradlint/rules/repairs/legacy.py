@@ -213,13 +213,17 @@ def pad_gradients(
         if result.site.source is not source or type(node) is not cst.Return or count is None:
             yield None
         elif count < have + more:
-            yield _append_nones(source, node, count, have + more - count)
+            is_packed = type(result.value) is Seq
+            yield from _append_nones(source, node, have + more - count, is_packed=is_packed)
 
 
-def _append_nones(source: Source, node: cst.Return, count: int, more: int) -> Edit | None:
-    nones = ", None" * more
-    if node.value is None:
-        return editing.insert(source.span(node)[1], f" None{nones}")
-    if type(node.value) is cst.Tuple and node.value.elements:
-        return editing.insert(source.outer_span(node.value.elements[-1].value)[1], nones)
-    return editing.insert(source.outer_span(node.value)[1], nones) if count == 1 else None
+def _append_nones(source: Source, node: cst.Return, more: int, *, is_packed: bool) -> list[Edit]:
+    nones, value = ", None" * more, node.value
+    if value is None:
+        return [editing.insert(source.span(node)[1], f" None{nones}")]
+    if type(value) is cst.Tuple and value.elements:
+        return [editing.insert(source.outer_span(value.elements[-1].value)[1], nones)]
+    if not is_packed:
+        return editing.wrap(source, value, "", nones)
+    opening, closing = ("", "") if editing.is_atom(value) else ("(", ")")
+    return editing.wrap(source, value, f"(*{opening}", f"{closing}{nones})")
