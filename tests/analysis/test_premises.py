@@ -60,11 +60,11 @@ def test_these_give_real_numbers(name):
 
 @pytest.mark.parametrize(
     ("given", "taken"),
-    [("bool", "float32"), ("uint8", "float32"), ("half", "half"), ("cdouble", "double")],
+    [("bool", "float32"), ("uint8", "float32"), ("half", "float32"), ("cdouble", "double")],
 )
 def test_the_dtype_that_a_fix_spells(given, taken):
     x = torch.ones(2, dtype=getattr(torch, given))
-    assert torch.result_type(x.real, 1.0) == getattr(torch, taken)
+    assert torch.promote_types(x.real.dtype, torch.float32) == getattr(torch, taken)
 
 
 def test_no_method_that_shows_a_tensor_is_one_of_numpys():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradlint.analysis.data import TENSOR, Data
+from gradlint.analysis.data import META, TENSOR, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, reach
 from gradlint.analysis.pytorch import shapes
@@ -95,22 +95,13 @@ def is_tensor(facts: Facts, value: Data) -> bool:
 def _has_axes(value: Data) -> bool:
     users = [user for version in versions(value) for user in version.users]
     is_array = first_version(value).kind == TENSOR or any(map(_takes_axes, users))
-    return is_array and not any(user.op == "isinstance" for user in users)
+    return is_array and not any(user.op in ("isinstance", "from_numpy") for user in users)
 
 
 def is_numeric(value: Data) -> bool:
     """Whether a value that is present is a tensor, an array or a number."""
     users = (user for version in versions(value) for user in version.users)
     return _has_axes(value) or any(u.op in ops.ARITHMETIC and u.kind == TENSOR for u in users)
-
-
-def is_tensor_or_number(facts: Facts, value: Data) -> bool:
-    """A tensor can be added to or multiplied with those, but not with an array on its left."""
-    users = (user for version in versions(value) for user in version.users)
-    mixed = (user for user in users if user.op in ("add", "sub", "mul") and user.kind == TENSOR)
-    return is_tensor(facts, value) or any(
-        user.operand is value and not user.in_place for user in mixed
-    )
 
 
 def _takes_axes(step: Data) -> bool:
@@ -130,7 +121,7 @@ def _is_made_by_torch(made: Data) -> bool:
 
 def _is_no_numpy_array(value: Data) -> bool:
     def same_kind(data: Data) -> Iterator[Data]:
-        users = (user for user in data.users if user.operand is data)
+        users = (user for user in data.users if user.operand is data and user.kind != META)
         return (u for u in users if u.op in premises.ARRAY_METHODS or u.op in ("escape", "neg"))
 
     for data in reach(versions(value), same_kind):
@@ -150,9 +141,13 @@ def _is_no_numpy_array(value: Data) -> bool:
 def _is_for_tensors_only(step: Data) -> bool:
     if step.op in ("parameter", "saved", "save_for_backward"):
         return True
-    if step.op in _OPERATORS:
-        return type(getattr(step.site.node, "func", None)) is cst.Attribute  # as in `x.abs()`
-    is_shared = step.op in premises.ARRAY_METHODS or step.op == "setitem"
+    node = step.site.node
+    if type(node) is cst.Call and step.op in _KNOWN - _TAKES_ANYTHING and step.op != "len":
+        # A method's receiver is an argument that is not written, unlike in `torch.mean(x)`.
+        is_function = len(step.arguments.values()) == len(node.args) and step.arguments.direct
+        if type(node.func) is cst.Attribute and (is_function or step.op in _OPERATORS):
+            return True
+    is_shared = step.op in premises.ARRAY_METHODS | _OPERATORS | {"setitem"}
     return not is_shared and (step.op in _KNOWN or _has_weights(step))
 
 

@@ -127,7 +127,7 @@ def _is_converted_alike(layer: Instance, cast: Data) -> bool:
         family += [holder for holder in each.holders if holder not in family]
     conversions = [site for each in family for site in each.conversions]
     if not conversions:
-        return cast.op == "float" and not any(each.escaped or each.symbolic for each in family)
+        return cast.op == "float" and not any(each.escaped for each in family)
     source, node = conversions[-1]
     return source.code(node).endswith(f".{_spelling(cast)}")
 

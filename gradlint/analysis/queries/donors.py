@@ -28,25 +28,26 @@ _FOR_COMPLEX_TOO = ops.VIEWS.union(
 
 class Donor(NamedTuple):
     name: str
-    # Otherwise it may be integer or bool, or no tensor.
-    is_float: bool
-    may_be_array: bool
+    # It is a float, and the new tensor loses nothing if that is half precision.
+    is_exact: bool
+    # It may be a NumPy array or a Python number.
+    may_be_no_tensor: bool
     may_be_complex: bool
-    # Half precision would lose what float32 keeps today, as in a running sum.
-    must_not_narrow: bool
     # torch already refuses the two on different devices.
     shares_device: bool
 
 
 def find(facts: Facts, made: Data, partners: Iterable[Data]) -> Donor | None:
     """Return a variable, in scope where `made` is, that has the dtype of one of `partners`."""
+    if made.site.source is not facts.source:
+        return None
     partners = list(partners)
     related = [first_version(data) for data in reach(partners, _typed_operands)]
     variables = facts.in_reach.get(made, {})
     names = [n for n, v in variables.items() if v.flags & TYPED and first_version(v) in related]
     names.sort(key=lambda name: related.index(first_version(variables[name])))
     found = (_as_donor(facts, made, name, variables[name], partners) for name in names)
-    return max(filter(None, found), key=lambda donor: donor.is_float, default=None)
+    return max(filter(None, found), key=lambda donor: donor.is_exact, default=None)
 
 
 def _typed_operands(data: Data) -> list[Data]:
@@ -59,15 +60,14 @@ def _as_donor(
     facts: Facts, made: Data, name: str, value: Data, partners: list[Data]
 ) -> Donor | None:
     at = made.site.node
-    is_no_array = certainty.is_tensor_or_number(facts, value)
-    if not (is_no_array or certainty.is_numeric(value)):
+    is_tensor = certainty.is_tensor(facts, value)
+    if not (is_tensor or certainty.is_numeric(value)):
         return None
     if not certainty.is_present(facts, at, value, name):
         return None
     if tolerance.overflows_half(made) or any(_objections(facts, made, name, value)):
         return None
     meetings = list(_sure_meetings(facts, made, value))
-    is_tensor = certainty.is_tensor(facts, value)
     is_float32_today = any(
         step.op in premises.NEEDS_ONE_DTYPE and own.dtype == "float32" and _is_kept(other, value)
         for own, step, other in meetings
@@ -78,9 +78,8 @@ def _as_donor(
         or not (is_float or _takes_complex(made))
     )
     shares_device = is_tensor and not _is_moved(made) and any(map(_needs_one_device, meetings))
-    must_not_narrow = not is_float32_today and _needs_its_digits(made, value)
-    may_be_array = not (is_tensor if must_not_narrow else is_no_array)
-    return Donor(name, is_float, may_be_array, may_be_complex, must_not_narrow, shares_device)
+    is_exact = is_float and (is_float32_today or not _needs_its_digits(made, value))
+    return Donor(name, is_exact, not is_tensor, may_be_complex, shares_device)
 
 
 def _needs_its_digits(made: Data, donor: Data) -> bool:

@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+from itertools import islice
 
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.classes import Class
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.facts import Facts
 from gradlint.analysis.flow import first_version, made_by
@@ -16,6 +18,8 @@ from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import editing
 from gradlint.rules.repairs.vetting import vetted
 from gradlint.sources.edits import Fix
+
+_OTHER_FLOATS = ("double", "half", "bfloat16", "float16", "float64")
 
 
 class CastDiscarded(Rule):
@@ -47,7 +51,7 @@ class CastDiscarded(Rule):
       other file reads it or calls the function. A loop's variable must be used later in the loop;
     - the tensor is not known to require grad or to share memory, and its `.grad` is not read;
     - every later use is known to take the new dtype or device. A layer does if its model gets the
-      same cast or move; unknown code and changes in place do not.
+      same cast or move, or for `.float()` gets no cast; unknown code and changes in place do not.
     """
 
     code = "GRD307"
@@ -115,7 +119,21 @@ def _assign(facts: Facts, cast: Data, receiver: cst.BaseExpression) -> Fix | Non
             callers = search.of_variable(function.name.value, Site(source, function))
             yield from (site for site in callers if site.source is not source)
 
-    return vetted(facts, Fix("Assign the result", False, (edit,)), read_elsewhere)
+    fix = vetted(facts, Fix("Assign the result", False, (edit,)), read_elsewhere)
+    owner = cast.context.owner.cls if cast.context.owner else None
+    if cast.op != "float" or not isinstance(owner, Class):
+        return fix
+    models = (m for m in facts.modules if m.cls is owner or m.holders)
+    if any(holder.conversions for m in models for holder in (m, *m.holders)):
+        return None
+    return vetted(facts, fix, lambda search: _other_floats(search, owner))
+
+
+def _other_floats(search: Search, cls: Class) -> Iterator[Site]:
+    """A model is taken to be float32 unless another file with its name names another float."""
+    for source in islice(search.files(cls.name), 1, None):
+        nodes = (node for node in order.parents(source) if type(node) is cst.Attribute)
+        yield from (Site(source, node) for node in nodes if node.attr.value in _OTHER_FLOATS)
 
 
 def _is_assignable(facts: Facts, target: cst.BaseExpression) -> bool:

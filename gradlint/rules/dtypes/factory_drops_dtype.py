@@ -5,7 +5,7 @@ from gradlint.analysis.facts import Facts
 from gradlint.analysis.queries import donors, precision
 from gradlint.analysis.tables import ops
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import donating, editing
 from gradlint.sources.edits import Fix
 
 
@@ -42,12 +42,10 @@ class FactoryDropsDtype(Rule):
     Adds the dtype of a variable `x` that the result meets, and its device where torch demands that
     anyway. Unsafe: the model computes in another dtype.
 
-    | What is known | The dtype |
-    |---|---|
-    | `x` is a float tensor | `x.dtype` |
-    | it may be integer or bool | `torch.result_type(x, 1.0)`, which is then float32 |
-    | the result sums values, or holds others | `torch.promote_types(x.dtype, torch.float32)` |
-    | it may be complex, or a NumPy array | the same of `x.real`, or of `torch.as_tensor(x)` |
+    It is `x.dtype` where `x` is known to be a float, and half precision would lose nothing, as it
+    would in a running sum. Otherwise it is `torch.promote_types(x.dtype, torch.float32)`, which
+    follows float64 and stays float32 for the rest. `x.real` stands for an `x` that may be complex,
+    and `torch.as_tensor(x)` for one that may be an array or a number.
 
     Offered where `x` is a local variable that is bound, numeric and not None on every path, and
     each later use takes any float dtype or needs that of `x`. Unknown code, a layer that may have
@@ -79,8 +77,8 @@ def _add_dtype(facts: Facts, made: Data, clash: precision.Clash) -> Fix | None:
         return None
     if given.keys() & {"device", "generator", "pin_memory"}:
         donor = donor._replace(shares_device=False)
-    spelling = naming.dtype_of(facts, donor, call)
+    spelling = donating.dtype_of(facts, donor, call)
     if spelling is None:
         return None
     edits = [editing.add_argument(facts.source, call, spelling[0]), *spelling[1]]
-    return editing.whole(f"Give it the dtype of `{donor.name}`", edits, safe=False)
+    return donating.fix(facts, donor, edits)

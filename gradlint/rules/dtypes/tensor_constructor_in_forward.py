@@ -11,7 +11,7 @@ from gradlint.analysis.queries import certainty, constructors, donors, precision
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.values import Seq, as_int
 from gradlint.rules.base import Diagnostic, Rule
-from gradlint.rules.repairs import editing, naming
+from gradlint.rules.repairs import donating, editing, naming
 from gradlint.sources.edits import Edit, Fix
 
 
@@ -103,17 +103,16 @@ def _build_from_input(facts: Facts, made: Data) -> Fix | None:
     if not (is_on_cpu or donor.shares_device):
         return None
     edits: list[Edit | None]
-    is_plain = donor.is_float and not (donor.may_be_complex or donor.must_not_narrow)
-    if is_plain and donor.shares_device and factory == "tensor":
+    if donor.is_exact and not donor.may_be_complex and donor.shares_device and factory == "tensor":
         edits = [editing.replace(source, call.func, f"{donor.name}.new_tensor")]
     else:
         name = naming.spell_or_import(facts, f"torch.{factory}", call)
-        spelling = naming.dtype_of(facts, donor, call)
+        spelling = donating.dtype_of(facts, donor, call)
         if name is None or spelling is None:
             return None
         edits = [editing.replace(source, call.func, name[0]), *name[1], *spelling[1]]
         edits.append(editing.add_argument(source, call, spelling[0]))
-    return editing.whole(f"Give it the dtype of `{donor.name}`", edits, safe=False)
+    return donating.fix(facts, donor, edits)
 
 
 def _imported_from(facts: Facts, call: cst.Call) -> str:

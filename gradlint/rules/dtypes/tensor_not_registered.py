@@ -61,7 +61,8 @@ class TensorNotRegistered(Rule):
     - the tensor meets no other plain tensor, and goes neither to NumPy, nor to unknown code, nor
       to another file;
     - the project neither goes through `buffers()` nor uses the meta device or `to_empty`, which
-      lose a buffer that is not saved.
+      lose a buffer that is not saved. TorchScript saves it all the same, so no file that names the
+      class may script or trace a model.
     """
 
     code = "GRD304"
@@ -142,6 +143,9 @@ def _relies_on_staying(tensor: Data) -> bool:
     def accepts(value: Data, step: Data) -> bool:
         is_strict = step.op in ops.EQUAL_DTYPES | ops.WRITING or tolerance.has_weights(step)
         others = tolerance.other_tensors(value, step)
+        # A cast of the result says that the input has another dtype than the model.
+        if any(user.op in ops.CASTS for user in consumers(step)):
+            return False
         return is_strict and (step.context.for_one_caller or all(o.flags & TYPED for o in others))
 
     uses = [(tensor, user) for user in consumers(tensor) if not _is_in_constructor(user)]
@@ -174,7 +178,7 @@ def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:
         return member_at(site) != "numpy" and not registering.is_elsewhere(assignment, site)
 
     yield from registering.objections(
-        search, assignment, may_store=may_store, may_use=may_use, walks=()
+        search, assignment, may_store=may_store, may_use=may_use, walks=("script", "trace")
     )
     for source in search.files("", _MINDS_BUFFERS.pattern):
         nodes = (n for n in order.parents(source) if type(n) in (cst.Call, cst.Assign, cst.Param))

@@ -51,8 +51,8 @@ class ParameterMadeNonLeaf(Rule):
     ## Fix
     Moves the operation inside `Parameter(...)`, or makes the result a leaf. Unsafe: the tensor is
     then trained, and `state_dict` gains a key. Offered where the operation is written on the same
-    expression and does not expand or transpose it, and the result is changed in place only under
-    `no_grad` or through `.data`. For a Module's attribute also:
+    expression and leaves a float that is not expanded or transposed, and the result is changed in
+    place only under `no_grad` or through `.data`. For a Module's attribute also:
     - `Module.__init__` has run, and neither the class nor a relative has a member of that name;
     - nothing in the project assigns anything to it but a `Parameter` or None, and other files only
       compute with it;
@@ -97,6 +97,8 @@ def _make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
         return None
     # An expanded or transposed parameter is not laid out as optimizers expect.
     if any(step.op in _STRIDING for step in lineage(result) if leaf in lineage(step)):
+        return None
+    if result.dtype in dtypes.DISCRETE:
         return None
     fix = _move_inside(facts, leaf, result)
     for assignment in facts.assignments:

@@ -7,7 +7,6 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.queries.donors import Donor
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.uses import order
 from gradlint.analysis.values import TRUE, Const
@@ -86,25 +85,3 @@ def self_name(facts: Facts, step: Data) -> str | None:
         has_mode = type(mode) is Const and type(mode.value) is bool
         return name if is_module and has_mode and bound == parameters[:1] else None
     return None
-
-
-def dtype_of(facts: Facts, donor: Donor, at: cst.CSTNode) -> tuple[str, list[Edit]] | None:
-    """Return the arguments that give a new tensor a donor's dtype, and any import they need."""
-    imports: list[Edit] = []
-    missing = []
-
-    def torch(name: str) -> str:
-        spelling = spell_or_import(facts, f"torch.{name}", at)
-        missing.append(spelling is None)
-        imports.extend(spelling[1] if spelling else ())
-        return spelling[0] if spelling else name
-
-    value = f"{torch('as_tensor')}({donor.name})" if donor.may_be_array else donor.name
-    value += ".real" * donor.may_be_complex
-    # Both of these are float32 for integers and bools.
-    if donor.must_not_narrow:
-        dtype = f"{torch('promote_types')}({value}.dtype, {torch('float32')})"
-    else:
-        dtype = f"{value}.dtype" if donor.is_float else f"{torch('result_type')}({value}, 1.0)"
-    device = f", device={donor.name}.device" * donor.shares_device
-    return None if any(missing) else (f"dtype={dtype}{device}", imports)
