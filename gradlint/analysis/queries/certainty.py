@@ -178,7 +178,7 @@ def is_float(facts: Facts, value: Data, at: cst.CSTNode) -> bool:
         return is_typed or needs_floats(step) or step.op in ops.FLOATING or step.op == "embedding"
 
     if any(
-        _is_gradient(facts, s) or (is_local(s) and gives_floats(s)) for s in reach([value], before)
+        is_local(s) and (_is_gradient(facts, s) or gives_floats(s)) for s in reach([value], before)
     ):
         return True
     uses = ((d, user) for d in reach(versions(value), after) for user in d.users)

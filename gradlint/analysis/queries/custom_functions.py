@@ -87,3 +87,8 @@ def changes_to(function: CustomFunction, tensor: Data) -> Iterator[Data]:
     for step in function.trace:
         if step.in_place and step.op != "write_through" and is_alias_of(step, tensor):
             yield step
+
+
+def returns_changed(result: Return, tensor: Data) -> bool:
+    versions = (v for data in data_in(result.value) for v in (data, *data.options))
+    return any(type(v) is Data and v.in_place and first_version(v) is tensor for v in versions)

@@ -42,10 +42,11 @@ class FactoryDropsDtype(Rule):
     Adds the dtype of a variable `x` that the result meets, and its device where torch demands that
     anyway. Unsafe: the model computes in another dtype.
 
-    It is `x.dtype` where `x` is known to be a float, and half precision would lose nothing, as it
-    would in a running sum. Otherwise it is `torch.promote_types(x.dtype, torch.float32)`, which
-    follows float64 and stays float32 for the rest. `x.real` stands for an `x` that may be complex,
-    and `torch.as_tensor(x)` for one that may be an array or a number.
+    It is `x.dtype` where `x` is known to be a float, unless the result is a running sum or holds
+    other values. Otherwise it is `torch.promote_types(x.dtype, torch.float32)`, which follows
+    float64 and stays float32 for the rest; for a half-precision model, write `x.dtype` yourself.
+    `x.real` stands for an `x` that may be complex, and `torch.as_tensor(x)` for one that may be an
+    array or a number.
 
     Offered where `x` is a local variable that is bound, numeric and not None on every path, and
     each later use takes any float dtype or needs that of `x`. Unknown code, a layer that may have
