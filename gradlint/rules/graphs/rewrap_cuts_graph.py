@@ -39,7 +39,8 @@ class RewrapCutsGraph(Rule):
     ## Silent on
     - `as_tensor(t)` and `Tensor(t)`, which keep the graph.
     - Shapes, labels, metrics, and the targets and weights of a loss.
-    - Outside `forward`, a tensor that is fed to a model as data, as from a replay buffer.
+    - Outside a `forward` or `backward` and what it calls, a tensor that is fed to a model as data,
+      as from a replay buffer.
     - An explicit `detach()` that makes a fresh leaf, unless `backward` is called on that very leaf.
     - A new leaf whose own gradient is used, as in an adversarial attack, and a new `Parameter`.
     - An item that is unpacked from a module's result, and is not known to be a tensor.
