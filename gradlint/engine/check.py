@@ -17,7 +17,7 @@ from gradlint.sources.discovery import absolute
 from gradlint.sources.errors import SourceError
 from gradlint.sources.files import Content, Files, is_notebook
 from gradlint.sources.limits import MAX_FILE_SIZE
-from gradlint.sources.neighbours import Neighbours
+from gradlint.sources.neighbours import Neighbours, Read
 from gradlint.sources.noqa import find_noqas, skips_file
 from gradlint.sources.parsing import round_trips
 from gradlint.sources.patterns import Patterns
@@ -46,12 +46,14 @@ def check(
     path = absolute(path)
     settings = settings or SettingsFinder().for_file(path)
     known = known_faults(settings.baseline, path)
-    roots, skipped = settings.source_roots, Patterns(DEFAULT_EXCLUDE, path.parent)
-    reader = Reader(
-        files,
-        settings.max_file_size,
-        lambda read: neighbours.of(path, roots, skipped, read) if neighbours else (),
-    )
+    roots = settings.source_roots
+
+    def find_neighbours(read: Read) -> list[Path]:
+        if neighbours is None:
+            return []
+        return neighbours.of(path, roots, Patterns(DEFAULT_EXCLUDE, path.parent), read)
+
+    reader = Reader(files, settings.max_file_size, find_neighbours)
     return with_headroom(_FileCheck(path, text, settings, reader, known, obey_noqa).run)
 
 

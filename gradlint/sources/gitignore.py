@@ -19,7 +19,7 @@ _WELL_FORMED = re.compile(rb"(?:\\.|\[(?=.*\])|[^\\\[])+", re.DOTALL)
 
 
 class _Pattern(NamedTuple):
-    matches: Callable[[bytes], bool]
+    matches: Callable[[bytes], object]
     ignores: bool
     only_folders: bool
     # With a slash it is matched against the path, without one against the name.
@@ -74,10 +74,12 @@ def _pattern(line: bytes) -> _Pattern | None:
     anchored, glob = b"/" in glob, glob.removeprefix(b"/")
     if not _WELL_FORMED.fullmatch(glob) or b"" in glob.split(b"/"):
         return None
-    from wcmatch.glob import CASE, DOTGLOB, FORCEUNIX, GLOBSTAR
-    from wcmatch.glob import compile as compile_glob
+    from wcmatch.glob import CASE, DOTGLOB, FORCEUNIX, GLOBSTAR, translate
 
     # To git, any run of stars between slashes is `**`.
     glob = re.sub(rb"(?<![^/])\*{3,}(?![^/])", b"**", glob)
-    matcher = compile_glob(glob, flags=GLOBSTAR | DOTGLOB | FORCEUNIX | CASE)
-    return _Pattern(matcher.match, not line.startswith(b"!"), only_folders, anchored)
+    # A walk tries each pattern on each entry, and wcmatch's own `match` is slow for that.
+    (expression,), _ = translate(glob, flags=GLOBSTAR | DOTGLOB | FORCEUNIX | CASE)
+    return _Pattern(
+        re.compile(expression).fullmatch, not line.startswith(b"!"), only_folders, anchored
+    )
