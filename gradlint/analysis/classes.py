@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.names import Name
-from gradlint.analysis.scopes import Bindings, Scope, bindings_of, import_table
+from gradlint.analysis.scopes import Bindings, Scope, bindings_of, full_name
 from gradlint.analysis.sites import Site
 from gradlint.analysis.store import Store
 from gradlint.analysis.tables import layers, namespaces
@@ -111,9 +111,7 @@ class Class(Value):
         return False
 
     def _names_a_layer(self, dotted: str) -> bool:
-        head, dot, rest = dotted.partition(".")
-        full = import_table(self.source).get(head, "") + dot + rest
-        package, _, last = full.rpartition(".")
+        package, _, last = full_name(self.source, dotted).rpartition(".")
         return package == "torch.nn" and (last in layers.LAYERS or last in layers.CONTAINERS)
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from gradlint.analysis import syntax
 from gradlint.analysis.data import TENSOR, Data
 from gradlint.analysis.pytorch.shapes import is_basic_index
 from gradlint.analysis.tables import ops
+from gradlint.analysis.tables.premises import KEEPS_DTYPE
 from gradlint.analysis.values import ORIGINAL
 
 # The same numbers come out, though maybe in another shape, dtype or place.
@@ -27,6 +29,20 @@ def viewed(data: Data) -> Data | None:
     """Return the tensor whose memory this one shares, if it is a view."""
     is_view = data.op == "getitem" and data.kind == TENSOR and is_basic_index(data.argument(1))
     return data.operand if is_view or data.op in _MAY_ALIAS else None
+
+
+def views_of(data: Data) -> list[Data]:
+    return [user for user in data.users if viewed(user) is data]
+
+
+def same_dtype_users(data: Data) -> list[Data]:
+    """Return the operations on a tensor whose result has exactly its dtype."""
+    return [user for user in data.users if user.operand is data and user.op in KEEPS_DTYPE]
+
+
+def is_in_constructor(step: Data) -> bool:
+    func = step.context.func
+    return func is not None and syntax.function_name(func.node) == "__init__"
 
 
 def is_alias_of(data: Data, tensor: Data, depth: int = 8) -> bool:

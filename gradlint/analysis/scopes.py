@@ -107,6 +107,13 @@ def import_table(source: Source) -> dict[str, str]:
     return table
 
 
+def full_name(source: Source, dotted: str) -> str:
+    """Return `torch.nn.Linear` for `nn.Linear`, and nothing for a name that is not imported."""
+    head, dot, rest = dotted.partition(".")
+    target = import_table(source).get(head)
+    return target + dot + rest if target else ""
+
+
 class Scope:
     """With `bindings`, names are evaluated when first asked for: class bodies and other files."""
 

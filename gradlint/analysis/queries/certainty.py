@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradlint.analysis.data import META, TENSOR, Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import first_version, reach
+from gradlint.analysis.flow import first_version, reach, same_dtype_users
 from gradlint.analysis.pytorch import shapes
 from gradlint.analysis.tables import dtypes, ops, premises
 from gradlint.analysis.tables.words import words
@@ -20,6 +20,8 @@ _KNOWN = ops.TENSOR_METHODS.union(
     ops.MAKERS, ops.EQUAL_DTYPES, ops.JOINING, ops.SPLITS, ops.NORMS, ops.DESCRIPTIONS, ops.COUNTS
 ).union(_OPERATORS, words("move getitem data where embedding setitem copy"))
 _TAKES_ANYTHING = ops.WRAPPERS | ops.CONSTRUCTORS | ops.COPYING_FACTORIES | words("eq ne")
+_TAKES_TENSORS = _KNOWN - _TAKES_ANYTHING
+_FOR_ARRAYS_TOO = premises.ARRAY_METHODS | _OPERATORS | {"setitem"}
 
 
 def is_present(facts: Facts, node: cst.CSTNode, value: Data, name: str = "") -> bool:
@@ -56,13 +58,13 @@ def _is_made_for_every_caller(
 
 
 def _reads(step: Data, value: Data) -> bool:
-    if step.op in _TAKES_ANYTHING or (step.op not in _KNOWN and not _has_weights(step)):
+    if step.op in _TAKES_ANYTHING or (step.op not in _KNOWN and not _is_strict_layer(step)):
         return False
     is_written = step.op in ops.WRITING and step.inputs[-1:] == (value,) and step.kind == TENSOR
     return step.operand is value or is_written or step.op in _OPERATORS | ops.JOINING
 
 
-def _has_weights(step: Data) -> bool:
+def _is_strict_layer(step: Data) -> bool:
     return step.layer is not None and step.op in premises.NEEDS_ONE_DTYPE
 
 
@@ -109,7 +111,7 @@ def _takes_axes(step: Data) -> bool:
         return len(shapes.index_parts(step.argument(1))) > 1
     if step.op in _OPERATORS:
         return _is_for_tensors_only(step) or step.op == "matmul"
-    return step.op in _KNOWN - _TAKES_ANYTHING and step.kind == TENSOR
+    return step.op in _TAKES_TENSORS and step.kind == TENSOR
 
 
 def _is_made_by_torch(made: Data) -> bool:
@@ -142,13 +144,13 @@ def _is_for_tensors_only(step: Data) -> bool:
     if step.op in ("parameter", "saved", "save_for_backward"):
         return True
     node = step.site.node
-    if type(node) is cst.Call and step.op in _KNOWN - _TAKES_ANYTHING and step.op != "len":
+    if type(node) is cst.Call and step.op in _TAKES_TENSORS and step.op != "len":
         # A method's receiver is an argument that is not written, unlike in `torch.mean(x)`.
         is_function = len(step.arguments.values()) == len(node.args) and step.arguments.direct
         if type(node.func) is cst.Attribute and (is_function or step.op in _OPERATORS):
             return True
-    is_shared = step.op in premises.ARRAY_METHODS | _OPERATORS | {"setitem"}
-    return not is_shared and (step.op in _KNOWN or _has_weights(step))
+    is_shared = step.op in _FOR_ARRAYS_TOO
+    return not is_shared and (step.op in _KNOWN or _is_strict_layer(step))
 
 
 def _is_gradient(facts: Facts, value: Data) -> bool:
@@ -166,12 +168,8 @@ def is_float(facts: Facts, value: Data, at: cst.CSTNode) -> bool:
         passes = step.op in premises.KEEPS_DTYPE or step.op in ops.ARITHMETIC or step.in_place
         return [step.operand] if passes and step.operand and is_local(step) else []
 
-    def after(step: Data) -> Iterator[Data]:
-        users = (user for user in step.users if user.operand is step)
-        return (user for user in users if user.op in premises.KEEPS_DTYPE)
-
     def needs_floats(step: Data) -> bool:
-        return (step.op in premises.NEEDS_FLOATS or _has_weights(step)) and not _is_cast(step)
+        return (step.op in premises.NEEDS_FLOATS or _is_strict_layer(step)) and not _is_cast(step)
 
     def gives_floats(step: Data) -> bool:
         is_typed = step.origin is step and step.dtype in dtypes.FLOATS
@@ -181,7 +179,7 @@ def is_float(facts: Facts, value: Data, at: cst.CSTNode) -> bool:
         is_local(s) and (_is_gradient(facts, s) or gives_floats(s)) for s in reach([value], before)
     ):
         return True
-    uses = ((d, user) for d in reach(versions(value), after) for user in d.users)
+    uses = ((d, user) for d in reach(versions(value), same_dtype_users) for user in d.users)
     return any(u.operand is d and needs_floats(u) and runs_with(facts, u, at) for d, u in uses)
 
 

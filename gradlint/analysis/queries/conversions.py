@@ -25,7 +25,7 @@ def can_take_effect(facts: Facts, cast: Data) -> bool:
     if tensor is None or tensor.requires_grad or tensor.op in ("parameter", "Parameter", "buffer"):
         return False
     made = first_version(tensor)
-    if (viewed(made) or made.op in ("from_numpy", "as_tensor")) and not tolerance.is_read_only_here(
+    if (viewed(made) or made.op in ("from_numpy", "as_tensor")) and not tolerance.is_last_use(
         made.operand, made
     ):
         return False

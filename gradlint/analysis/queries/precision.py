@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.analysis import syntax
 from gradlint.analysis.data import INPUT, NUMBER, OPAQUE, PLACED, TENSOR, TYPED, Data, data_in
-from gradlint.analysis.flow import consumers, reach
+from gradlint.analysis.flow import consumers, is_in_constructor, reach
 from gradlint.analysis.pytorch.casts import target_of
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.sites import Evidence
@@ -92,9 +91,7 @@ def _is_from_a_factory(data: Data) -> bool:
     """Whether it has the default dtype from the module's own code."""
     if data.origin is None or not data.origin.defaulted:
         return False
-    context = data.origin.context
-    in_init = context.func is not None and syntax.function_name(context.func.node) == "__init__"
-    return context.in_forward_code or in_init
+    return data.origin.context.in_forward_code or is_in_constructor(data.origin)
 
 
 def is_cast_later(start: Data) -> bool:

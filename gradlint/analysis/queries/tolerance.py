@@ -12,7 +12,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.data import META, NUMBER, Data, leaves, usual_value
-from gradlint.analysis.flow import first_version, made_by, reach
+from gradlint.analysis.flow import first_version, made_by, reach, same_dtype_users
 from gradlint.analysis.pytorch import layers
 from gradlint.analysis.pytorch.casts import is_dtype
 from gradlint.analysis.pytorch.promotion import is_scalar
@@ -27,6 +27,9 @@ _BOOKKEEPING = words("join and or return store saved save_for_backward")
 _ENDS = ops.CASTS.union(
     ops.BOOLEAN - {"isclose"}, ops.RANKING, words("nonzero item tolist assert not test")
 )
+_CARRIES_ANY_FLOAT = premises.KEEPS_DTYPE & premises.TAKES_ANY_FLOAT
+_FOLLOWS_ITS_OPERAND = premises.TAKES_ANY_FLOAT - {"where"} | {"saved"}
+_PROMOTING = ops.ARITHMETIC | ops.JOINING | ops.CLAMPS
 _LIMITS = words("attribute neg div mul")
 _ONLY_SHOW = (cst.Comparison, cst.ComparisonTarget, cst.Assert, cst.FormattedStringExpression)
 
@@ -84,7 +87,7 @@ def _takes_any_float(value: Data, step: Data) -> bool:
     if step.op == "setitem":
         is_copy = is_basic_index(step.argument(1)) or is_scalar(step.argument(2) or step)
         return is_copy and value not in leaves(step.argument(1) or step)
-    if step.op in premises.KEEPS_DTYPE & premises.TAKES_ANY_FLOAT:
+    if step.op in _CARRIES_ANY_FLOAT:
         # Its other operands are indexes and masks, and a dtype reinterprets its bits.
         return step.operand is value and not is_dtype(step.argument(1))
     if step.op == "where":
@@ -102,7 +105,7 @@ def overflows_half(step: Data) -> bool:
     return any(premises.LARGEST_HALF < abs(number) < math.inf for number in numbers)
 
 
-def is_read_only_here(source: Data | None, step: Data) -> bool:
+def is_last_use(source: Data | None, step: Data) -> bool:
     """Whether nothing later uses the array or tensor whose memory a step's result may share."""
     return source is None or source.users[-1] is step
 
@@ -127,13 +130,11 @@ def dtype_sources(value: Data) -> set[Data]:
     """Return the tensors that decide a value's dtype, once integers have become float32."""
 
     def deciding(step: Data) -> list[Data]:
-        if step.op in ops.ARITHMETIC | ops.JOINING | ops.CLAMPS and not step.in_place:
+        if step.op in _PROMOTING and not step.in_place:
             return [o for o in step.inputs if not is_scalar(o) and o.dtype not in dtypes.DISCRETE]
         if step.op == "join":
             return list(step.inputs)
-        passes = (
-            step.in_place or step.op in premises.TAKES_ANY_FLOAT - {"where"} or step.op == "saved"
-        )
+        passes = step.in_place or step.op in _FOLLOWS_ITS_OPERAND
         is_cast = step.arguments.keyword("dtype") is not None
         return [step.operand] if passes and step.operand and not is_cast else []
 
@@ -149,11 +150,8 @@ def have_one_dtype(one: Data, other: Data) -> bool:
 def has_the_models_dtype(value: Data) -> bool:
     """Whether it is a weight, comes out of a layer, or goes as it is into one."""
 
-    def kept(step: Data) -> Iterator[Data]:
-        return (u for u in step.users if u.op in premises.KEEPS_DTYPE and u.operand is step)
-
     def enters_a_layer(source: Data) -> bool:
-        uses = ((step, user) for step in reach([source], kept) for user in step.users)
+        uses = ((step, user) for step in reach([source], same_dtype_users) for user in step.users)
         strict = ((s, u) for s, u in uses if u.op in premises.NEEDS_ONE_DTYPE)
         return any(user.operand is step and has_weights(user) for step, user in strict)
 

@@ -10,11 +10,11 @@ from gradlint.analysis import syntax
 from gradlint.analysis.scopes import bound_name
 from gradlint.sources.source import Source
 
-LOOPS = (cst.For, cst.While, cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
+_LOOPS = (cst.For, cst.While, cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
 _SCOPES = (cst.FunctionDef, cst.Lambda, cst.ClassDef, cst.Module)
 _MAY_SKIP_ITS_PARTS = (
     *(cst.If, cst.IfExp, cst.BooleanOperation, cst.Try, cst.TryStar, cst.Match),
-    *LOOPS,
+    *_LOOPS,
     *_SCOPES,
 )
 
@@ -48,7 +48,7 @@ def statement_of(source: Source, node: cst.CSTNode) -> cst.CSTNode:
 
 def loops_around(source: Source, node: cst.CSTNode, but_not: cst.CSTNode) -> list[cst.CSTNode]:
     shared = {but_not, *enclosing(source, but_not)}
-    return [n for n in enclosing(source, node) if type(n) in LOOPS and n not in shared]
+    return [n for n in enclosing(source, node) if type(n) in _LOOPS and n not in shared]
 
 
 def surely_runs(source: Source, node: cst.CSTNode, given: cst.CSTNode) -> bool:

@@ -131,7 +131,7 @@ def _factory_for(facts: Facts, made: Data, call: cst.Call) -> str | None:
         return "empty" if shaped is None or certainty.is_tensor(facts, shaped) else None
     if type(given) is Data and given.kind == ARRAY and given.dtype != "float64":
         is_changed = any(user.in_place and user.operand is made for user in made.users)
-        if is_changed or not tolerance.is_read_only_here(given, made):
+        if is_changed or not tolerance.is_last_use(given, made):
             return None
     is_list = type(given) is Seq and (given.kind == "list" or type(call.args[0].value) is cst.Tuple)
     is_array = type(given) is Data and (given.kind == ARRAY or given.op == "tolist")

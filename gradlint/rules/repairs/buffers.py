@@ -9,7 +9,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import PLACED, TENSOR, TYPED, Data
 from gradlint.analysis.facts import Assignment, Facts
-from gradlint.analysis.flow import consumers, made_by
+from gradlint.analysis.flow import consumers, is_in_constructor, made_by
 from gradlint.analysis.queries import precision, tolerance
 from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import ops
@@ -50,7 +50,7 @@ def _relies_on_staying(tensor: Data) -> bool:
 
     def is_plain(other: Data) -> bool:
         made = made_by(other)
-        is_own = made.context.role or _is_in_constructor(made)
+        is_own = made.context.role or is_in_constructor(made)
         return (
             bool(is_own) and other.kind == TENSOR and other.rank != 0 and not other.flags & PLACED
         )
@@ -63,24 +63,19 @@ def _relies_on_staying(tensor: Data) -> bool:
             return False
         return is_strict and (step.context.for_one_caller or all(o.flags & TYPED for o in others))
 
-    uses = [(tensor, user) for user in consumers(tensor) if not _is_in_constructor(user)]
+    uses = [(tensor, user) for user in consumers(tensor) if not is_in_constructor(user)]
     own = precision.same_dtype(tensor)
     met = (
         other
         for data in own
         for user in consumers(data)
-        if not _is_in_constructor(user)
+        if not is_in_constructor(user)
         for other in tolerance.other_tensors(data, user)
     )
     minding = tolerance.uses_that_mind_the_dtype(uses, accepts)
     # What a script does with the module's results is no use of the attribute.
     minds = any(step.context.func for step in minding)
     return minds or any(is_plain(other) and other not in own for other in met)
-
-
-def _is_in_constructor(step: Data) -> bool:
-    func = step.context.func
-    return func is not None and syntax.function_name(func.node) == "__init__"
 
 
 def _objections(assignment: Assignment, search: Search) -> Iterator[Site]:

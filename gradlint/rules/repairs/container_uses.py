@@ -10,7 +10,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.classes import is_layer
 from gradlint.analysis.facts import Assignment, Facts
 from gradlint.analysis.names import external
-from gradlint.analysis.scopes import import_table
+from gradlint.analysis.scopes import full_name
 from gradlint.analysis.sites import Site
 from gradlint.analysis.tables.premises import MODULE_DICT_MEMBERS
 from gradlint.analysis.uses import order
@@ -80,9 +80,8 @@ class ContainerUses:
             return True
         if type(parent) is cst.Arg and call is not None:
             callee = syntax.dotted(call.func)
-            return parent.star == "*" or callee in _ONLY_ITERATE + ("reversed",) * (
-                not self._is_dict
-            )
+            is_reversed = callee == "reversed" and not self._is_dict
+            return parent.star == "*" or callee in _ONLY_ITERATE or is_reversed
         is_unpacked = type(parent) is cst.Assign and all(
             type(each.target) in (cst.Tuple, cst.List) for each in parent.targets
         )
@@ -112,6 +111,5 @@ class ContainerUses:
             node = order.assigned_value(order.binding(source, node.value, node))
         if type(node) is not cst.Call or not order.names_one_function(source, node.func):
             return False
-        head, dot, rest = syntax.dotted(node.func).partition(".")
-        name = import_table(source).get(head, "?") + dot + rest
+        name = full_name(source, syntax.dotted(node.func))
         return Site(source, node) in self._built or is_layer(external(name))

@@ -10,7 +10,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.arguments import KEYWORD_ONLY
 from gradlint.analysis.data import META, NUMBER, TENSOR, Data, data_in
 from gradlint.analysis.facts import Facts, Gradcheck
-from gradlint.analysis.flow import consumers, lineage, reach, viewed
+from gradlint.analysis.flow import consumers, lineage, reach, views_of
 from gradlint.analysis.pytorch import modules
 from gradlint.analysis.queries import checks, precision
 from gradlint.analysis.scopes import import_table
@@ -52,8 +52,9 @@ def to_double(facts: Facts, check: Gradcheck) -> Fix | None:
     only_modules = True
     for maker in reach(narrow, _narrow_inputs):
         if maker.layer is not None and maker.op in ("parameter", "buffer"):
-            edits += _cast_module(facts, maker, _outermost(maker.layer))
-            changed.append(_outermost(maker.layer).returned_by or _outermost(maker.layer).site)
+            module = _outermost(maker.layer)
+            edits += _cast_module(facts, maker, module)
+            changed.append(module.returned_by or module.site)
         elif not _narrow_inputs(maker):
             only_modules = False
             changed.append(maker.site)
@@ -176,13 +177,9 @@ def _factory_call(facts: Facts, module: Instance) -> cst.Call | None:
 
 def _is_used(weight: Data) -> bool:
     """Initialising or checking it is no use."""
-    users = (user for step in reach([weight], _aliases) for user in step.users)
+    users = (user for step in reach([weight], views_of) for user in step.users)
     is_given_away = order.assigned_value(parent_of(weight.site)) is weight.site.node
     return is_given_away or any(u.op in ops.EQUAL_DTYPES and not u.context.traced for u in users)
-
-
-def _aliases(weight: Data) -> list[Data]:
-    return [user for user in weight.users if viewed(user) is weight]
 
 
 def _outermost(layer: Instance) -> Instance:
@@ -195,11 +192,11 @@ def _outermost(layer: Instance) -> Instance:
 
 def _cast_module(facts: Facts, weight: Data, layer: Instance) -> list[Edit | None]:
     twins = [module for module in facts.modules if module.site == layer.site]
-    used = (call for twin in twins for each in modules.family(twin) for call in each.calls)
+    family = [each for twin in twins for each in modules.family(twin)]
+    used = (call for each in family for call in each.calls)
     if any(not call.context.traced for call in used) or weight.origin is None:
         return [None]
     # Whoever reads a weight may need it in float32.
-    family = [each for twin in twins for each in modules.family(twin)]
     weights = (step for step in facts.ops(["parameter"]) if step.layer in family)
     read = (
         step

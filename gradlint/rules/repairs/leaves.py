@@ -8,7 +8,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Assignment, Facts
-from gradlint.analysis.flow import lineage, reach, viewed
+from gradlint.analysis.flow import lineage, reach, views_of
 from gradlint.analysis.pytorch.casts import is_dtype, named_dtype
 from gradlint.analysis.sites import Site
 from gradlint.analysis.tables import dtypes, ops
@@ -24,7 +24,8 @@ _STRIDING = ops.VIEWS - words("view reshape flatten squeeze unsqueeze contiguous
 
 
 def make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
-    views = reach(facts.runs_of(result), lambda data: (u for u in data.users if _is_view(u, data)))
+    runs = facts.runs_of(result)
+    views = reach(runs, _tracked_views)
     if any(_is_refused_on_a_leaf(user, view) for view in views for user in view.users):
         return None
     # An expanded or transposed parameter is not laid out as optimizers expect.
@@ -34,7 +35,7 @@ def make_leaf(facts: Facts, leaf: Data, result: Data) -> Fix | None:
         return None
     fix = _move_inside(facts, leaf, result)
     for assignment in facts.assignments:
-        if assignment.value in facts.runs_of(result) and leaf.op == "Parameter":
+        if assignment.value in runs and leaf.op == "Parameter":
             if not registering.can_register(assignment) or _may_be_integer(facts, assignment):
                 return None
             fix = vetted(facts, fix, partial(_objections, assignment))
@@ -48,8 +49,8 @@ def _may_be_integer(facts: Facts, assignment: Assignment) -> bool:
     return any(is_dtype(value) and named_dtype(value) in dtypes.DISCRETE for value in given)
 
 
-def _is_view(step: Data, base: Data) -> bool:
-    return viewed(step) is base and step.op not in ("data", "detach")
+def _tracked_views(data: Data) -> list[Data]:
+    return [view for view in views_of(data) if view.op not in ("data", "detach")]
 
 
 def _is_refused_on_a_leaf(step: Data, tensor: Data) -> bool:

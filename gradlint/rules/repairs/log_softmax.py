@@ -5,7 +5,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.data import Data
 from gradlint.analysis.facts import Facts
-from gradlint.analysis.flow import reach, viewed
+from gradlint.analysis.flow import reach, views_of
 from gradlint.analysis.pytorch.promotion import is_scalar
 from gradlint.analysis.scopes import import_table
 from gradlint.analysis.tables import ops
@@ -25,15 +25,15 @@ def merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
     inner = editing.editable_call(source, softmax.arguments)
     if outer is None or inner is None or log.operand is not softmax or log.arguments.keywords:
         return None
-    operand = _operand(facts, log, outer)
-    if log.in_place or operand is None or _operand(facts, softmax, inner) is None:
+    operand, logits = _operand(facts, log, outer), _operand(facts, softmax, inner)
+    if log.in_place or operand is None or logits is None:
         return None
     if any(_relies_on_the_log(run) for run in facts.runs_of(log)):
         return None
     (start, end), (left, right) = source.span(outer), source.span(inner)
     is_nested = operand is inner
     dropped = source.text[start:left] + source.text[right:end] if is_nested else source.code(outer)
-    if "#" in dropped or not (is_nested or _can_be_repeated(facts, softmax, operand)):
+    if "#" in dropped or not (is_nested or _can_be_repeated(facts, softmax, logits, operand)):
         return None
     imports: list[Edit] = []
     if type(inner.func) is cst.Attribute and inner.func.attr.value == "softmax":
@@ -53,7 +53,7 @@ def merge(facts: Facts, log: Data, softmax: Data) -> Fix | None:
 
 def _relies_on_the_log(log: Data) -> bool:
     """`log_softmax` saves its result for backward, and is finite where the log was not."""
-    views = reach([log], lambda data: (user for user in data.users if viewed(user) is data))
+    views = reach([log], views_of)
     uses = ((view, user) for view in views for user in view.users)
     return any(
         user.op in ("isinf", "isneginf") or (_changes(user) and user.operand is view)
@@ -82,7 +82,9 @@ def _is_a_dim(value: Data) -> bool:
     return is_scalar(value) or value.op == "setting"
 
 
-def _can_be_repeated(facts: Facts, softmax: Data, variable: cst.BaseExpression) -> bool:
+def _can_be_repeated(
+    facts: Facts, softmax: Data, logits: cst.BaseExpression, variable: cst.BaseExpression
+) -> bool:
     """Whether the call gives the same where the variable that holds its result is read."""
     source, call = softmax.site
     binder = order.binding(source, syntax.dotted(variable), variable)
@@ -97,9 +99,7 @@ def _can_be_repeated(facts: Facts, softmax: Data, variable: cst.BaseExpression) 
         return False
     loops = order.loops_around(source, variable, but_not=call)
     # An attribute may be a property, and a generator runs at some later time.
-    logits = _operand(facts, softmax, call) if type(call) is cst.Call else None
-    is_plain = logits is not None and cst.Attribute not in map(type, syntax.walk(logits))
-    if not is_plain or cst.GeneratorExp in map(type, loops):
+    if cst.Attribute in map(type, syntax.walk(logits)) or cst.GeneratorExp in map(type, loops):
         return False
     start, end = source.span(call)[1], source.span(loops[-1] if loops else variable)[1]
     scope = order.scope_of(source, call)
