@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.analysis import syntax
 from gradlint.analysis.python import following, instances, lookup, symbols, testing
 from gradlint.analysis.summaries import relevance
-from gradlint.analysis.torch import holdings, modules
+from gradlint.analysis.torch import holdings, module_methods
 from gradlint.analysis.torch.machine import TorchMachine
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.trace.arguments import Arguments
@@ -71,7 +71,7 @@ def instance_of(m: TorchMachine, cls: Class) -> Instance:
     instances.forget_assignments(m, instance)
     if cls.is_module:
         holdings.note_plain_containers(m, instance, since)
-        modules.forget_state(m, instance, cls.site)
+        module_methods.forget_state(m, instance, cls.site)
     instances.open_empty_containers(m, instance.store)
     return instance
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from gradlint.analysis.torch import devices, inference
+from gradlint.analysis.torch import devices, results
 from gradlint.analysis.torch.tables import dtypes, ops
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.data import (
@@ -147,7 +147,7 @@ def _is_a_dtype_object(value: Value) -> bool:
 
 def move(data: Data) -> None:
     """The result may be the operand itself, so only a history that it has already is sure."""
-    operand = inference.from_operand(data)
+    operand = results.from_operand(data)
     if operand is not None:
         data.resemble(operand)
         data.take_range(operand)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from gradlint.analysis.torch import casts, devices, inference, promotion, shapes, versions
+from gradlint.analysis.torch import casts, devices, promotion, results, shapes, versions
 from gradlint.analysis.torch.tables import dtypes
 from gradlint.analysis.torch.tables import ops as table
 from gradlint.analysis.trace.data import (
@@ -62,7 +62,7 @@ def make(m: TorchMachine, data: Data) -> None:
         take_requires_grad(data, flag, default=False)
         # `normal` of tensors takes part in their graph.
         if op == "normal" and data.inputs:
-            data.requires_grad = inference.requires_grad(data, data.inputs)
+            data.requires_grad = results.requires_grad(data, data.inputs)
         else:
             data.has_history = False
     elif flag is not None and not is_none(flag):
@@ -207,7 +207,7 @@ def _construct(m: TorchMachine, data: Data) -> None:
     source = positional[0] if len(positional) == 1 else None
     dtype: str | None = dtypes.TENSOR_TYPES.get(data.op, _DEFAULT)
     if type(source) is Data and source.kind == TENSOR:
-        inference.from_operand(data)
+        results.from_operand(data)
         data.resemble(source)
         if dtype != _DEFAULT and source.dtype is None:
             data.decide_dtype(dtype)

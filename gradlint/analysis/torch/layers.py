@@ -11,6 +11,7 @@ from gradlint.analysis.torch import (
     geometry,
     holdings,
     models,
+    module_methods,
     modules,
     ops,
     sequence_shapes,
@@ -159,12 +160,12 @@ def call(m: TorchMachine, layer: Instance, name: Name, arguments: Arguments) -> 
     passed = (key for key in spec.parameters if key != "weight" and not key.endswith("_layer"))
     settings = {key: store[key] for key in passed if key in store}
     if spec.op in FOLLOWS_MODE or (m.context.traced and spec.op in table.DEFAULT_DROPOUT):
-        settings["training"] = modules.training_mode(m, layer, arguments.site)
+        settings["training"] = module_methods.training_mode(m, layer, arguments.site)
     if spec.op == "flatten":
         settings.setdefault("start_dim", Const(1))  # the function's is 0
     weights = has_weights(layer, spec)
     if m.context.traced and type(store.get(DTYPE)) is Data:
-        settings["weight"] = modules.parameter_of(m, layer, arguments.site)
+        settings["weight"] = module_methods.parameter_of(m, layer, arguments.site)
     whole = arguments.replace(list(arguments.positional), settings | arguments.keywords)
     whole.direct = False
     start = len(m.facts.operations)

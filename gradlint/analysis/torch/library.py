@@ -16,6 +16,7 @@ from gradlint.analysis.torch import (
     geometry,
     holdings,
     models,
+    module_methods,
     modules,
     namespace,
     naming,
@@ -89,7 +90,7 @@ class Torch:
         if name == "__init__" and type(cls) is Class and list(map(type, cls.outside)) == [Name]:
             self.m.facts.outside_calls.append((cast(Name, cls.outside[0]), arguments))
         if receiver.is_module:
-            return modules.call_method(self.m, receiver, name, arguments)
+            return module_methods.call_method(self.m, receiver, name, arguments)
         if training.role_of(receiver):
             return training.call_method(self.m, receiver, name, arguments)
         if name == "zero_grad":
@@ -108,7 +109,7 @@ class Torch:
         if owner.is_module:
             if name == "_modules" and not self.m.context.role:
                 geometry.alter(self.m, modules.family(owner))  # a way to replace a layer
-            return modules.get_attribute(self.m, owner, name, site)
+            return module_methods.get_attribute(self.m, owner, name, site)
         return Method(owner, name) if training.has_method(owner, name) else None
 
     def assign(self, owner: Instance | Data, name: str, value: Value, site: Site) -> Value | None:
@@ -152,7 +153,7 @@ class Torch:
 
     def escaped(self, value: Instance | Data, site: Site) -> None:
         if isinstance(value, Instance):
-            modules.forget_state(self.m, value, site)
+            module_methods.forget_state(self.m, value, site)
             if value.is_module and not value.altered:
                 geometry.alter(self.m, modules.family(value))
         else:

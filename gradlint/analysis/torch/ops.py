@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gradlint.analysis.torch import aliasing, inference, versions
+from gradlint.analysis.torch import aliasing, inference, results, versions
 from gradlint.analysis.torch.saving import in_place_flag
 from gradlint.analysis.torch.tables import dtypes
 from gradlint.analysis.torch.tables.ops import DROPOUTS, FILLING, ROWS, SYNONYMS, VIEWS
@@ -96,7 +96,7 @@ def _in_place(m: TorchMachine, data: Data, target: Data, mark: inference.Rule | 
         mark(m, data)
         data.take_range(target)
     else:
-        inferred = inference.requires_grad(data, data.arguments.values())
+        inferred = results.requires_grad(data, data.arguments.values())
         data.requires_grad = target.requires_grad or inferred
         if target.requires_grad is None and not inferred:
             data.requires_grad = None

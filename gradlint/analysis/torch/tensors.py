@@ -10,7 +10,7 @@ from gradlint.analysis.torch import (
     arrays,
     effects,
     geometry,
-    modules,
+    module_methods,
     ops,
     slips,
     training,
@@ -92,7 +92,7 @@ def set_attribute(m: TorchMachine, data: Data, name: str, value: Value, site: Si
         versions.change_in_place(m, data, version, values=False)
         for step in lineage(data):
             if step.layer is not None and step.op == "parameter":
-                modules.forget_state(m, step.layer, site)
+                module_methods.forget_state(m, step.layer, site)
                 geometry.alter(m, [step.layer])
     return name in ("requires_grad", "data")
 
@@ -122,10 +122,10 @@ def call_method(m: TorchMachine, receiver: Value, name: str, arguments: Argument
         training.step(m, receiver, arguments, takes_closure=False)
         return calls.opaque_call(m, whole, pure=True)
     if kind == MODULE or name in ("zero_grad", "requires_grad_", "train", "eval"):
-        modules.note_effect(m, receiver, name, arguments)
-    if kind == MODULE and name in modules.RETURN_SELF:
+        module_methods.note_effect(m, receiver, name, arguments)
+    if kind == MODULE and name in module_methods.RETURN_SELF:
         return receiver
-    if kind == MODULE and name in modules.METHODS:
+    if kind == MODULE and name in module_methods.METHODS:
         result = calls.opaque_call(m, whole, pure=True)
         result.flags = 0
         return result
