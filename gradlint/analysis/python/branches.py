@@ -136,7 +136,7 @@ def run_with(m: Machine, node: cst.With) -> bool:
             # Its `__enter__` and `__exit__` are not followed.
             managers.append(manager)
             mutation.escape(m, manager, m.site(node))
-        name = syntax.dotted(item.item.func) if type(item.item) is cst.Call else ""
+        name = syntax.callee(item.item)
         m.context = m.context.copy()
         m.library.entered(manager, m.context)
         if "raises" in name.lower() or name.endswith("suppress"):

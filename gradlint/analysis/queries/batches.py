@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.analysis.queries.loaders import callee_name
+from gradlint.analysis.syntax.bindings import callee_name
 from gradlint.analysis.syntax.project import mentions
 from gradlint.analysis.torch.batches import item_of, loader_of, may_be_changed, whole_dataset
 from gradlint.analysis.trace.classes import Class

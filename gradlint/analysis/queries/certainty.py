@@ -18,7 +18,7 @@ from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.data import META, TENSOR, Data
 from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import first_version, reach
+from gradlint.analysis.trace.graph import first_version, next_versions, reach
 from gradlint.sources.source import Source
 
 _OPERATORS = ops.ARITHMETIC | ops.BOOLEAN | {"neg", "matmul", "abs"}
@@ -102,9 +102,7 @@ def counts_on(source: Source, attribute: str) -> bool:
 
 def versions(value: Data) -> Iterator[Data]:
     """Yield a tensor as it is before and after each change in place."""
-    return reach(
-        [first_version(value)], lambda d: (u for u in d.users if u.cell is d.cell is not None)
-    )
+    return reach([first_version(value)], next_versions)
 
 
 def runs_with(facts: Facts, step: Data, at: cst.CSTNode) -> bool:

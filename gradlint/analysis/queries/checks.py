@@ -40,7 +40,7 @@ def may_be_meant_to_fail(check: Gradcheck) -> bool:
     """Whether the result is asserted to be False."""
     negations = (user for user in check.call.users if user.op == "not")
     denied = any(user.op == "assert" for negation in negations for user in negation.users)
-    callees = (syntax.dotted(getattr(user.site.node, "func", None)) for user in check.call.users)
+    callees = (syntax.callee(user.site.node) for user in check.call.users)
     return denied or any(callee.endswith("assertFalse") for callee in callees)
 
 

@@ -25,7 +25,7 @@ def is_managed(context: Context, besides: Set[str] = PLAIN_MANAGERS) -> bool:
     """Whether code runs in a `with` of anything else, which may set a mode or a default."""
     sites = (block.site for block in context.block.outwards() if block.kind == WITH)
     items = (item for s in sites if s and type(s.node) is cst.With for item in s.node.items)
-    names = (syntax.dotted(getattr(item.item, "func", None)).rpartition(".")[2] for item in items)
+    names = (syntax.callee(item.item).rpartition(".")[2] for item in items)
     return any(name not in besides for name in names)
 
 

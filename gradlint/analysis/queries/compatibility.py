@@ -110,7 +110,7 @@ def _tests_that_leave(statement: cst.CSTNode) -> Iterator[cst.CSTNode]:
 
 def _expects_failure(node: cst.CSTNode) -> bool:
     if isinstance(node, cst.With):
-        callees = (syntax.dotted(getattr(item.item, "func", None)) for item in node.items)
+        callees = (syntax.callee(item.item) for item in node.items)
         return any(not _EXPECTING.isdisjoint(words_in(callee)) for callee in callees)
     if not isinstance(node, cst.Try):
         return False

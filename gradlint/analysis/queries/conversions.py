@@ -12,6 +12,7 @@ from gradlint.analysis.queries import certainty, tolerance
 from gradlint.analysis.syntax import order
 from gradlint.analysis.torch.casts import is_dtype, target_of
 from gradlint.analysis.torch.flow import viewed
+from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.torch.tables import dtypes, ops, premises
 from gradlint.analysis.trace.data import Data, leaves
 from gradlint.analysis.trace.facts import Facts
@@ -67,7 +68,7 @@ def _made_at(cast: Data, tensor: Data) -> cst.CSTNode:
 
 
 def _is_attribute(cast: Data) -> bool:
-    return syntax.dotted(getattr(cast.site.node, "func", None)).count(".") > 1
+    return syntax.callee(cast.site.node).count(".") > 1
 
 
 def _only_looks(step: Data) -> bool:
@@ -123,9 +124,7 @@ def _agrees(cast: Data, value: Data, step: Data) -> bool:
 
 
 def _is_converted_alike(layer: Instance, cast: Data) -> bool:
-    family = [layer]
-    for each in family:
-        family += [holder for holder in each.holders if holder not in family]
+    family = with_holders(layer)
     conversions = [site for each in family for site in each.conversions]
     if not conversions:
         return cast.op == "float" and not any(each.escaped for each in family)

@@ -11,7 +11,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import spelling, tensors
 from gradlint.analysis.syntax import order
-from gradlint.analysis.syntax.bindings import full_name
+from gradlint.analysis.syntax.bindings import full_name, imported_callee
 from gradlint.analysis.trace.data import Data, alternatives
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Seq, Value, as_text
@@ -61,7 +61,7 @@ def _is_one_device(value: Data) -> bool:
         declared = syntax.dotted(node.annotation.annotation) if node.annotation else ""
         return full_name(source, declared) == "torch.device"
     if value.op != "device" or type(node) is cst.Call:
-        return value.op == "device" and spelling.callee(value) == "torch.device"
+        return value.op == "device" and imported_callee(value.site) == "torch.device"
     owner = value.operand
     if owner is None or type(node) is not cst.Attribute:
         return False
@@ -128,7 +128,7 @@ def _is_stored_otherwise(test: DeviceTest) -> bool:
     source, name = test.step.site.source, syntax.dotted(test.spelt)
     stores = [n for n in order.parents(source) if name in map(syntax.dotted, syntax.targets(n))]
     values = map(order.assigned_value, stores)
-    callees = (syntax.dotted(getattr(value, "func", None)) for value in values)
+    callees = (syntax.callee(value) for value in values)
     return (
         bool(name)
         and len(stores) > 1

@@ -128,7 +128,7 @@ def _is_timed(source: Source, around: list[cst.CSTNode]) -> bool:
 
 
 def _only_sets_grad_mode(item: cst.WithItem) -> bool:
-    return syntax.dotted(getattr(item.item, "func", None)).endswith(("no_grad", "inference_mode"))
+    return syntax.callee(item.item).endswith(("no_grad", "inference_mode"))
 
 
 def _repeats_only(loop: cst.For) -> bool:

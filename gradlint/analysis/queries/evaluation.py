@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from gradlint.analysis.queries import kept, ordering, state, steps
+from gradlint.analysis.queries import ordering, state, steps
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects, modes, modules, zoo
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.torch.flow import recorded_inputs
+from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.events import ESCAPE, FORWARD, Block, Event
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import reach
@@ -119,14 +120,9 @@ def _is_eval(event: Event) -> bool:
 
 def _behind(backward: Event) -> list[Data]:
     """Return the layers' steps that a loss is computed from."""
-
-    def inputs(step: Data) -> Iterator[Data]:
-        is_cut = step.op in ("detach", "data", "item")
-        return (each for each in step.inputs if each.context.records_graph and not is_cut)
-
     # An accelerator's `backward` takes the loss as its argument.
     call = backward.step if zoo.is_accelerator(backward.subject) else None
-    found = reach(kept.tensors_then(call.argument(1) if call else backward.subject), inputs)
+    found = reach(tensors_then(call.argument(1) if call else backward.subject), recorded_inputs)
     return [step for step in found if step.layer or step.op in modes.FOLLOWS_MODE]
 
 

@@ -10,7 +10,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import moved, spelling, tensors
 from gradlint.analysis.syntax import order
-from gradlint.analysis.syntax.bindings import import_table
+from gradlint.analysis.syntax.bindings import import_table, imported_callee
 from gradlint.analysis.torch.flow import made_by
 from gradlint.analysis.torch.tables import converters
 from gradlint.analysis.torch.tables.words import words
@@ -51,13 +51,13 @@ def exports(facts: Facts) -> Iterator[Export]:
 def _converts(call: Data) -> bool:
     if not call.inputs:
         return False
-    if (name := spelling.callee(call)) and spelling.receiver(call) is None:
+    if (name := imported_callee(call.site)) and spelling.receiver(call) is None:
         return converters.converts(name)
     # A method of axes or of an estimator.
     if spelling.receiver(call) is None or call.operand is None:
         return False
     maker = made_by(first_version(call.operand), words("getitem escape"))
-    package = spelling.callee(maker).partition(".")[0] if maker.op == "call" else ""
+    package = imported_callee(maker.site).partition(".")[0] if maker.op == "call" else ""
     return spelling.method_name(call) in converters.METHODS.get(package, ())
 
 

@@ -62,8 +62,7 @@ def _stays_trainable(facts: Facts, module: Instance) -> bool:
     family = modules.family(module)
     if any("requires_grad_" in each.methods for each in family) or _is_frozen_too(facts, module):
         return False
-    specs = ((each, layers.spec_of(each)) for each in family)
-    return any(spec is not None and layers.has_weights(each, spec) for each, spec in specs) or (
+    return any(map(layers.has_weights, family)) or (
         not isinstance(module.cls, Class) and module.cls.root != "torch"
     )
 

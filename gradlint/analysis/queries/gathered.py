@@ -12,7 +12,7 @@ from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.cuts import Collective
 from gradlint.analysis.trace.conditions import Known
 from gradlint.analysis.trace.context import MODULE_FORWARD
-from gradlint.analysis.trace.data import GRADIENT, Data
+from gradlint.analysis.trace.data import GRADIENT, Data, tensors_then
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import lineage, reach
 
@@ -48,13 +48,13 @@ def cuts(facts: Facts) -> Iterator[CutByCollective]:
 def _received(call: Data) -> list[Data]:
     """Return the buffers as they are once it has filled them."""
     assert type(call.detail) is Collective
-    buffers = paths.as_given(call.argument(0, call.detail.output))
+    buffers = tensors_then(call.argument(0, call.detail.output))
     return [u for each in buffers for u in each.users if u.op == "escape" and u.site == call.site]
 
 
 def _sent(call: Data) -> Data | None:
     assert type(call.detail) is Collective
-    given = paths.as_given(call.argument(1, call.detail.input))
+    given = tensors_then(call.argument(1, call.detail.input))
     return gradients.carrier_in([step for each in given for step in chain(each, _SAME_GRAPH)])
 
 

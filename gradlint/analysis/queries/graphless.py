@@ -11,10 +11,10 @@ from gradlint.analysis.queries import inert, non_leaves, ordering, paths, tape
 from gradlint.analysis.queries.inert import Inert
 from gradlint.analysis.torch import switches
 from gradlint.analysis.trace.context import MODULE_FORWARD
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.events import WITH
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import lineage
+from gradlint.analysis.trace.graph import attribute_read, lineage
 
 
 def _backwards(facts: Facts) -> Iterator[Data]:
@@ -32,7 +32,7 @@ def without_graph(facts: Facts) -> Iterator[tuple[Data, Inert]]:
     """Yield each backward of a tensor that does not require grad."""
     for call in _backwards(facts):
         known = ordering.known_at(call)
-        losses = paths.as_given(call.argument(0, "outputs" if call.op == "grad" else "tensors"))
+        losses = tensors_then(call.argument(0, "outputs" if call.op == "grad" else "tensors"))
         # Lightning's `training_step` leaves a backward of all that it returns.
         if known is None or len(losses) != 1 or type(call.site.node) is not cst.Call:
             continue
@@ -49,17 +49,13 @@ def _is_guarded(call: Data, loss: Data) -> bool:
     """Whether a test may keep the backward for the runs that have a graph."""
     asks = (user for step in lineage(loss) for user in step.users)
     if (
-        any(user.op == "is_requires_grad" or _reads_grad_fn(user) for user in asks)
+        any(user.op == "is_requires_grad" or attribute_read(user) == "grad_fn" for user in asks)
         and call.context.is_conditional
     ):
         return True
     switch, gate = call.context.switch, call.context.block.gate
     # One function often serves for training and, under `no_grad`, for validation.
     return switch is not None and call.context.no_grad and gate is not switch.block.gate
-
-
-def _reads_grad_fn(step: Data) -> bool:
-    return step.op == "attribute" and type(step.detail) is tuple and step.detail[0] == "grad_fn"
 
 
 def _follows_an_update(facts: Facts, why: Inert) -> bool:

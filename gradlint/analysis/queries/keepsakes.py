@@ -78,7 +78,7 @@ def _is_kept_as_an_attribute(statement: cst.CSTNode) -> bool:
 
 
 def _receiver(call: cst.CSTNode, method: str) -> str:
-    owner, _, name = syntax.dotted(call.func if type(call) is cst.Call else None).rpartition(".")
+    owner, _, name = syntax.callee(call).rpartition(".")
     return owner if name == method else ""
 
 

@@ -13,11 +13,10 @@ from gradlint.analysis.queries.ordering import Moment
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import autograd, effects, uses
-from gradlint.analysis.trace.data import ARRAY, META, NUMBER, Data
+from gradlint.analysis.trace.data import ARRAY, META, NUMBER, Data, tensors_then
 from gradlint.analysis.trace.events import PASS, Block, Event
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import reach
-from gradlint.analysis.trace.values import Map, Seq, Value
+from gradlint.analysis.trace.graph import attribute_read, reach
 
 _GATHERING = frozenset(("add", "sub", "cat", "setitem"))
 _CARRYING = _GATHERING | {"mul", "div", "join", "escape"}
@@ -56,17 +55,17 @@ def _keeps(facts: Facts) -> list[Keep]:
 def _is_let_go(keep: Keep) -> bool:
     """Whether it is detached in place or kept for its `.grad`, or the loop takes items out."""
     users = (user for value in keep.values for user in value.users)
-    if any(method_name(user.site.node) in ("detach_", "retain_grad") for user in users):
+    if any(syntax.method_name(user.site.node) in ("detach_", "retain_grad") for user in users):
         return True
     if type(keep.moment) is Data or keep.turn.site is None:
         return False
     grown = _receiver(keep.moment.site.node)
-    pops = (node for node in syntax.walk(keep.turn.site.node) if method_name(node) == "pop")
+    pops = (node for node in syntax.walk(keep.turn.site.node) if syntax.method_name(node) == "pop")
     return any(_receiver(node) == grown for node in pops)
 
 
 def _receiver(call: cst.CSTNode) -> str:
-    return syntax.dotted(getattr(call, "func", None)).rpartition(".")[0]
+    return syntax.callee(call).rpartition(".")[0]
 
 
 def _repeated(moments: Iterable[Moment]) -> Iterator[tuple[Moment, Moment, Block]]:
@@ -88,13 +87,6 @@ def _carried_by(total: Data, since: Data) -> Iterator[Data]:
     return reach([total], terms)
 
 
-def tensors_then(snapshot: Value | None) -> list[Data]:
-    """Return the tensors in an event's value as they were, before later changes in place."""
-    if type(snapshot) is Seq or type(snapshot) is Map:
-        return [each for item in snapshot.items for each in tensors_then(item)]
-    return [snapshot] if type(snapshot) is Data else []
-
-
 def is_in(moment: Moment, block: Block) -> bool:
     return block in moment.context.block.outwards()
 
@@ -113,7 +105,7 @@ def graph_kept(keep: Keep, given: Moment) -> list[Data]:
 
 
 def _is_a_models_field(step: Data) -> bool:
-    is_a_field = step.op == "attribute" and type(step.detail) is tuple and step.detail[0] in _FIELDS
+    is_a_field = attribute_read(step) in _FIELDS
     return is_a_field and step.operand is not None and step.operand.op == "module"
 
 
@@ -145,10 +137,5 @@ def site_of(keep: Keep) -> Site | None:
         if not calls or calls[0].source is not source:
             return None
         node = getattr(order.statement_of(source, calls[0].node), "value", node)
-    grows = method_name(node) in ("append", "extend") and node in order.parents(source)
+    grows = syntax.method_name(node) in ("append", "extend") and node in order.parents(source)
     return Site(source, node) if grows else None
-
-
-def method_name(node: cst.CSTNode) -> str:
-    func = node.func if type(node) is cst.Call else None
-    return func.attr.value if type(func) is cst.Attribute else ""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from gradlint.analysis.queries import subjects
-from gradlint.analysis.torch import effects, modules, training
+from gradlint.analysis.torch import effects, training
 from gradlint.analysis.trace.data import Data, alternatives, data_in
 from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Facts, grouped
 from gradlint.analysis.trace.graph import reach
-from gradlint.analysis.trace.values import Instance, Value
+from gradlint.analysis.trace.values import Value
 
 
 def events_of(facts: Facts, kind: str) -> list[Event]:
@@ -45,9 +45,7 @@ def models_in(steps: set[Data]) -> set[Value]:
 
 
 def with_parts(model: Value) -> set[Value]:
-    things = subjects.reached_from(model, parts=False)
-    known = (each for each in things if type(each) is Instance and each.is_module)
-    return things.union(*map(modules.family, known))
+    return subjects.with_families(subjects.reached_from(model, parts=False))
 
 
 def changes(facts: Facts, step: Event, model: Value) -> bool:

@@ -9,6 +9,7 @@ from gradlint.analysis.python.standard import COPY
 from gradlint.analysis.queries import learning, ordering, steps, subjects
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects, layers, modules, training
+from gradlint.analysis.torch.flow import recorded_inputs
 from gradlint.analysis.trace.data import MODULE, Data, alternatives, data_in
 from gradlint.analysis.trace.events import ESCAPE, Event
 from gradlint.analysis.trace.facts import Facts, grouped
@@ -55,11 +56,8 @@ def left_out(facts: Facts) -> Iterator[LeftOut]:
 
 
 def _given_gradients(backwards: list[Event]) -> set[Data]:
-    def inputs(step: Data) -> Iterable[Data]:
-        is_cut = step.op in ("detach", "data", "item")
-        return () if is_cut else (each for each in step.inputs if each.context.records_graph)
-
-    return set(reach((loss for each in backwards for loss in data_in(each.subject)), inputs))
+    losses = (loss for each in backwards for loss in data_in(each.subject))
+    return set(reach(losses, recorded_inputs))
 
 
 def _may_run_unseen(facts: Facts, parts: set[Value]) -> bool:
@@ -112,7 +110,7 @@ def _late_layers(
         if event.subject not in learning.with_parts(optimizer):
             continue
         parts = modules.family(layer)
-        fresh = {each for each in parts if has_weights(each) and _is_new(each, parts)}
+        fresh = {each for each in parts if layers.has_weights(each) and _is_new(each, parts)}
         if used.isdisjoint(fresh if layer not in used or not fresh else parts):
             continue
         if any(_may_hold(other, parts, event) for other in optimizers):
@@ -120,11 +118,6 @@ def _late_layers(
         is_in_order = ordering.can_lead_to(event, update.backward, update.step)
         if is_in_order and not _may_be_set_aside(facts, parts, event.born, update.step):
             yield LeftOut(REPLACED, event.site, event.context.calls, optimizer, update)
-
-
-def has_weights(layer: Instance) -> bool:
-    spec = layers.spec_of(layer)
-    return spec is not None and layers.has_weights(layer, spec)
 
 
 def _is_new(layer: Instance, parts: list[Instance]) -> bool:

@@ -9,10 +9,11 @@ from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.project import mentions
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch import autograd
+from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.torch.tables import dtypes, ops
 from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.conditions import Known
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import first_version
 from gradlint.analysis.trace.names import Name
@@ -37,7 +38,7 @@ def requires_grad(facts: Facts, tensor: Data, step: Data, known: Known) -> Proof
         in_one_run = ordering.can_lead_to(backward, step) or ordering.can_lead_to(step, backward)
         if not in_one_run or steps.isdisjoint(graph):
             continue
-        if any(loss in graph for loss in kept.tensors_then(backward.subject)):
+        if any(loss in graph for loss in tensors_then(backward.subject)):
             return Proof(Evidence(backward.site, "a backward starts from it"))
         # One of them requires grad, or the backward would raise.
         sources = [each for each in steps if _may_bring_a_gradient(each)]
@@ -78,9 +79,7 @@ def _has_live_weights(facts: Facts, step: Data, is_trained: bool) -> bool:
 
 
 def _may_be_frozen(facts: Facts, layer: Instance, is_trained: bool) -> bool:
-    family = [layer]
-    for each in family:
-        family += [holder for holder in each.holders if holder not in family]
+    family = with_holders(layer)
     if any("requires_grad_" in m.methods or (m.escaped and not is_trained) for m in family):
         return True
     return "weight" in layer.assigned or facts.once(_may_freeze_weights)

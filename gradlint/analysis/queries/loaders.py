@@ -9,7 +9,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import learning, ordering, spelling, subjects
-from gradlint.analysis.syntax.bindings import full_name
+from gradlint.analysis.syntax.bindings import callee_name
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects
 from gradlint.analysis.torch.tables.namespaces import (
@@ -21,7 +21,7 @@ from gradlint.analysis.torch.tables.namespaces import (
 from gradlint.analysis.trace.data import Data, alternatives, usual_value
 from gradlint.analysis.trace.events import ESCAPE, Block
 from gradlint.analysis.trace.facts import Facts, grouped
-from gradlint.analysis.trace.graph import reach
+from gradlint.analysis.trace.graph import attribute_read, reach
 from gradlint.analysis.trace.values import UNKNOWN, Const, Instance, Value, is_constant
 
 _SAMPLER_FIELDS = ("sampler", "batch_sampler")
@@ -34,11 +34,6 @@ class Repetition(NamedTuple):
     loader: Data
     start: Data
     loop: Block
-
-
-def callee_name(site: Site) -> str:
-    spelt = syntax.dotted(site.node.func) if type(site.node) is cst.Call else ""
-    return full_name(site.source, spelt) or spelt
 
 
 def is_progress_bar(site: Site) -> bool:
@@ -162,14 +157,14 @@ def _may_be_set(facts: Facts, holders: list[Data], start: Data, loop: Block) -> 
     for loader in (each for each in holders if each.op in LOADERS):
         users = [user for data in _stand_ins(loader) for user in data.users]
         harmless.update(passes(loader), (u for u in users if is_progress_bar(u.site)))
-        harmless.update(u for u in users if _attribute(u) not in ("", *_SAMPLER_FIELDS))
+        harmless.update(u for u in users if attribute_read(u) not in ("", *_SAMPLER_FIELDS))
     touches = subjects.touching(set(holders), but_not_through=harmless)
     calls = [s for s in facts.once(_calls_of_set_epoch)[loop.root] if not _is_once(s, start)]
     if any(touches(call.operand or UNKNOWN) or not _is_of_a_known_sampler(call) for call in calls):
         return True
-    if any(_attribute(user) for user in sampler.users):
+    if any(attribute_read(user) for user in sampler.users):
         return True
-    if any(_attribute(read) == "set_epoch" for read in facts.ops(["attribute"])):
+    if any(attribute_read(read) == "set_epoch" for read in facts.ops(["attribute"])):
         return True
     if any(_sets_a_field(step) for step in facts.ops(["store"])):
         return True
@@ -193,10 +188,6 @@ def _sets_a_field(store: Data) -> bool:
     return bool(names & {"epoch", "seed"} and ordering.loops_around(store))
 
 
-def _attribute(step: Data) -> str:
-    return step.detail[0] if step.op == "attribute" and type(step.detail) is tuple else ""
-
-
 def _calls_of_set_epoch(facts: Facts) -> dict[Block, list[Data]]:
     calls = (step for step in facts.ops(["call"]) if spelling.method_name(step) == "set_epoch")
     return grouped(calls, lambda step: step.context.block.root)
@@ -208,7 +199,7 @@ def _is_once(call: Data, start: Data) -> bool:
 
 def _is_of_a_known_sampler(call: Data) -> bool:
     receiver = call.operand
-    while receiver is not None and _attribute(receiver) in _SAMPLER_FIELDS:
+    while receiver is not None and attribute_read(receiver) in _SAMPLER_FIELDS:
         receiver = receiver.operand
     options = [each for each in alternatives(receiver or UNKNOWN) if type(each) is not Const]
     return all(type(each) is Data and each.op.startswith("utils.data.") for each in options)

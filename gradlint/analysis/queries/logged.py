@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from gradlint.analysis.queries import kept, ordering
+from gradlint.analysis.queries import kept, ordering, spelling
 from gradlint.analysis.queries.kept import Keep
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import autograd, effects
 from gradlint.analysis.torch.tables import ops
-from gradlint.analysis.trace.data import ARRAY, GRADIENT, META, NUMBER, Data
+from gradlint.analysis.trace.data import ARRAY, GRADIENT, META, NUMBER, Data, tensors_then
 from gradlint.analysis.trace.events import Block, Event
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import reach
@@ -70,8 +70,8 @@ def _requiring_grad(backward: Event, freezes: bool) -> set[Data]:
     def sources(step: Data) -> list[Data]:
         if step.op == "div" or step.op in ops.ELEMENTWISE_LOSSES:
             return [step.operand] if step.operand and not _has_rival(step) else []
-        if step.op == "call" and kept.method_name(step.site.node) == "scale":
-            return kept.tensors_then(step.argument(1))
+        if step.op == "call" and spelling.method_name(step) == "scale":
+            return tensors_then(step.argument(1))
         if step.op == "call":
             return [each for each in step.inputs if each.op == "module" and not freezes]
         tensors = [each for each in step.inputs if each.kind not in (NUMBER, META, ARRAY)]
@@ -88,7 +88,7 @@ def _requiring_grad(backward: Event, freezes: bool) -> set[Data]:
     assert backward.step is not None
     # An accelerator's `backward` takes the loss as its argument.
     given = [each for each in backward.step.inputs[1:2] if each.flags & GRADIENT]
-    losses = kept.tensors_then(backward.subject)
+    losses = tensors_then(backward.subject)
     is_a_helper = given and not any(each.flags & GRADIENT for each in losses)
     return set(reach(given if is_a_helper else losses, sources))
 

@@ -33,7 +33,7 @@ from gradlint.analysis.trace.data import (
 )
 from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import reach
+from gradlint.analysis.trace.graph import attribute_read, reach
 from gradlint.analysis.trace.values import Instance, Value, as_int, as_text, is_none
 
 _HANDING_ON = ops.STAND_INS.union(ops.CASTS, ops.WRAPPERS, words("getitem reordered scale"))
@@ -122,7 +122,7 @@ def _on_the_device_of(step: Data, known: Known) -> Iterator[Data]:
 
 def _follows_its_operand(step: Data) -> bool:
     if step.op == "attribute":
-        return type(step.detail) is tuple and step.detail[0] in _FIELDS
+        return attribute_read(step) in _FIELDS
     return step.op in _HANDING_ON or step.op in ops.ROWS or step.op in LAYER_OPERANDS
 
 

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradlint.analysis.queries import (
-    certainty,
-    gradients,
-    paths,
-    spelling,
-    tape,
-)
+from gradlint.analysis.queries import certainty, gradients, spelling, tape
 from gradlint.analysis.torch import autograd, switches
 from gradlint.analysis.torch.tables import ops, rows
 from gradlint.analysis.trace.conditions import Comparison
-from gradlint.analysis.trace.data import TENSOR, Data
+from gradlint.analysis.trace.data import TENSOR, Data, tensors_then
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import first_version, lineage, reach
+from gradlint.analysis.trace.graph import attribute_read, first_version, lineage, reach
 
 _MAY_BE_ITSELF = ops.MOVES.union(
     ops.CASTS, (op.name for op in ops.COMPUTING if op.view == rows.ITSELF), ops.DROPOUTS, ["move"]
@@ -26,7 +20,7 @@ _LOOKING = ("call", "assert", "not", "test", "return")
 
 
 def reads_gradient(step: Data) -> bool:
-    return step.op == "attribute" and type(step.detail) is tuple and step.detail[0] == "grad"
+    return attribute_read(step) == "grad"
 
 
 def uses_gradient_of(step: Data, tensor: Data) -> bool:
@@ -139,7 +133,7 @@ def _given_a_gradient(facts: Facts) -> list[Data]:
         if step.op == "retain_grad"
     )
     steps = [*facts.ops(["retain_grad", "set_grad"]), *calls, *inside]
-    named = (t for e in facts.ops(["backward"]) for t in paths.as_given(e.argument(4, "inputs")))
+    named = (t for e in facts.ops(["backward"]) for t in tensors_then(e.argument(4, "inputs")))
     # Where the receiver is not known, the call itself stands for it.
     return [*named, *(step.operand or step for step in steps)]
 

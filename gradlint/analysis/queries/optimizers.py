@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.analysis.queries import subjects
 from gradlint.analysis.queries.timeline import receiver
-from gradlint.analysis.torch import effects, modules, training
+from gradlint.analysis.torch import effects, training
 from gradlint.analysis.trace.conditions import identity
 from gradlint.analysis.trace.data import Data, alternatives
 from gradlint.analysis.trace.events import Event
@@ -38,12 +38,12 @@ def clears(event: Event, optimizer: Value) -> bool:
     if are_same(receiver(event), optimizer):
         return True
     owners = _owners(optimizer)
-    return bool(owners) and owners <= _with_parts({event.subject})
+    return bool(owners) and owners <= subjects.with_families({event.subject})
 
 
 def share_parameters(first: Value, second: Value) -> bool:
     ours, theirs = _owners(first), _owners(second)
-    return bool(ours & _with_parts(theirs) or theirs & _with_parts(ours))
+    return bool(ours & subjects.with_families(theirs) or theirs & subjects.with_families(ours))
 
 
 def may_share_parameters(first: Value, second: Value) -> bool:
@@ -58,8 +58,3 @@ def _owners(holder: Value) -> set[Value]:
     if "attribute" in ops.values():
         return set()
     return {thing for thing in things if ops.get(thing) != "call" and not training.role_of(thing)}
-
-
-def _with_parts(owners: set[Value]) -> set[Value]:
-    whole = (each for each in owners if type(each) is Instance and each.is_module)
-    return owners.union(*map(modules.family, whole))

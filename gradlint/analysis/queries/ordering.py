@@ -13,7 +13,7 @@ from operator import attrgetter
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.syntax.sites import Site
+from gradlint.analysis.syntax.sites import Evidence, Site
 from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.conditions import Known
 from gradlint.analysis.trace.data import Data
@@ -120,6 +120,11 @@ def place_in_file(facts: Facts, moment: Moment) -> Site:
     """Return a moment's site, or if that lies in another file, the call that leads there."""
     sites = (moment.site, *reversed(moment.context.calls))
     return next((site for site in sites if site.source is facts.source), moment.site)
+
+
+def evidence_if_elsewhere(facts: Facts, moment: Moment, message: str) -> Evidence | None:
+    """Point at a moment where `place_in_file` has put the finding on a call instead."""
+    return None if moment.site.source is facts.source else Evidence(moment.site, message)
 
 
 def is_made_elsewhere_too(facts: Facts, made: tuple[Site, ...], moment: Moment) -> bool:

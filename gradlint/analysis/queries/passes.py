@@ -8,7 +8,7 @@ from functools import cached_property
 from gradlint.analysis.queries import kept, ordering
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects, training, uses
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.events import CALL, ESCAPE, FORWARD, Block, Event
 from gradlint.analysis.trace.facts import Facts, grouped
 from gradlint.analysis.trace.graph import reach
@@ -20,7 +20,7 @@ class Pass:
     def __init__(self, call: Event) -> None:
         self.call = call
         self.model = call.subject
-        self.results = [each for each in kept.tensors_then(call.value) if each.born >= call.born]
+        self.results = [each for each in tensors_then(call.value) if each.born >= call.born]
         # Those that may reach it.
         self.backwards: list[Event] = []
 

@@ -8,10 +8,10 @@ from gradlint.analysis.queries import ordering
 from gradlint.analysis.torch import aliasing, autograd
 from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.conditions import Known
-from gradlint.analysis.trace.data import GRADIENT, Data
+from gradlint.analysis.trace.data import GRADIENT, Data, tensors_then
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import first_version, reach
-from gradlint.analysis.trace.values import Map, Seq, Value, is_none
+from gradlint.analysis.trace.values import is_none
 
 Ways = dict[Data, Known]
 
@@ -81,16 +81,9 @@ def sure_owners(data: Data) -> list[Data]:
     return [owner for owner, needed in owners(data, frozenset()).items() if not needed]
 
 
-def as_given(argument: Value | None) -> list[Data]:
-    """Return the tensors in an argument, in the versions that the step got."""
-    if type(argument) is Seq or type(argument) is Map:
-        return [each for item in argument.items for each in as_given(item)]
-    return [argument] if type(argument) is Data else []
-
-
 def losses_of(call: Data) -> list[Data]:
     """Return the tensors from which `backward` or `autograd.grad` starts."""
-    given = as_given(call.argument(0, "outputs" if call.op == "grad" else "tensors"))
+    given = tensors_then(call.argument(0, "outputs" if call.op == "grad" else "tensors"))
     # Code that turns one live tensor into a loss has to keep its graph.
     live = ([each for each in loss.inputs if each.flags & GRADIENT] for loss in given)
     return [
@@ -105,7 +98,7 @@ def on_the_way(call: Data, graph: Iterable[Data]) -> list[Data]:
     targets = call.argument(1 if call.op == "grad" else 4, "inputs")
     if targets is None or is_none(targets):
         return list(steps)
-    ends = [each for each in as_given(targets) if each in steps]
+    ends = [each for each in tensors_then(targets) if each in steps]
     later = reach(ends, lambda step: (user for user in step.users if user in steps))
     return [step for step in later if step not in ends]
 

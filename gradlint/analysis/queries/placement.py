@@ -16,7 +16,7 @@ from gradlint.analysis.torch.casts import is_dtype, target_of
 from gradlint.analysis.torch.flow import made_by
 from gradlint.analysis.torch.promotion import is_scalar
 from gradlint.analysis.torch.tables import ops
-from gradlint.analysis.trace.data import DEFAULT_DEVICE, NUMBER, PLACED, TENSOR, Data, data_in
+from gradlint.analysis.trace.data import LEFT_ON_THE_CPU, NUMBER, PLACED, TENSOR, Data, data_in
 from gradlint.analysis.trace.graph import consumers, nearest, reach
 
 _FOLLOWS_ITS_OPERAND = UNARY.union(ops.CASTS, ops.INDEXING, ops.BOOLEAN, ops.BITWISE, ops.SORTING)
@@ -125,7 +125,7 @@ def _is_a_placeholder(data: Data, join: Data) -> bool:
 def _is_placed_by_hand(alternative: Data) -> bool:
     """If one branch picks a device, the other may run only where the input is on the CPU."""
     follows_input = alternative.flags & PLACED and not _names_a_device(alternative)
-    return not follows_input and alternative.device not in (DEFAULT_DEVICE, "cpu")
+    return not follows_input and alternative.device not in LEFT_ON_THE_CPU
 
 
 def _names_a_device(step: Data) -> bool:
@@ -190,4 +190,4 @@ def may_be_a_tensor(data: Data) -> bool:
     if data.kind == TENSOR or data.kind == NUMBER or data.op == "attribute":
         return data.kind == TENSOR or tensors.is_tensor(data)
     # Python's `max` cannot compare tensors that have an axis.
-    return syntax.dotted(getattr(data.site.node, "func", None)) not in ("max", "min", "round")
+    return syntax.callee(data.site.node) not in ("max", "min", "round")

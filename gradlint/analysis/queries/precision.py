@@ -189,7 +189,7 @@ def _refusal(data: Data, user: Data, inside: Collection[Data]) -> Clash | None:
     others = (other for other in bound if other is not data)
     partner = next((other for other in others if follows_by_itself(other, TYPED, inside)), None)
     spec = layers.spec_of(user.layer) if user.layer else None
-    if user.layer is not None and spec is not None and layers.has_weights(user.layer, spec):
+    if user.layer is not None and spec is not None and layers.has_weights(user.layer):
         # The call may be meant for another of the layers in a list.
         if spec.op in ops.ROWS and spec.op != "bilinear" and user.operand is not data:
             return None

@@ -12,7 +12,7 @@ from gradlint.analysis.torch import aliasing, flow
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import reach
+from gradlint.analysis.trace.graph import next_versions, reach
 
 _MAY_SHARE = (flow.KEEPS_VALUES - {"clone"}) | ops.SPLITS | ops.DETACHING | {"getitem"}
 # A name in one of these is only read.
@@ -116,8 +116,8 @@ def _views(facts: Facts, found: Overwrite, *, is_repeated: bool) -> list[Data]:
     """Return the views of the tensor that are made before the change."""
 
     def sharing(data: Data) -> list[Data]:
-        versions = (u for u in data.users if u.cell is data.cell is not None)
-        return [*versions, *(u for u in data.users if u.operand is data and u.op in _MAY_SHARE)]
+        views = (u for u in data.users if u.operand is data and u.op in _MAY_SHARE)
+        return [*next_versions(data), *views]
 
     places = facts.once(paths.positions)
     views = (

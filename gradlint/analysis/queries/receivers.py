@@ -40,7 +40,7 @@ def _makes_a_tensor(step: Data) -> bool:
     if type(node) is cst.Param:
         annotation = syntax.dotted(node.annotation.annotation) if node.annotation else ""
         return annotation.endswith("Tensor") and full_name(source, annotation).startswith("torch.")
-    callee = full_name(source, syntax.dotted(node.func)) if type(node) is cst.Call else ""
+    callee = full_name(source, syntax.callee(node))
     return step.layer is not None or step.op == "saved" or callee.startswith("torch.")
 
 

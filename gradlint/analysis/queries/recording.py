@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.python.following import TRANSPARENT
-from gradlint.analysis.queries import kept, ordering, state, subjects
+from gradlint.analysis.queries import kept, ordering, spelling, state, subjects
 from gradlint.analysis.queries.kept import Keep
 from gradlint.analysis.queries.passes import Pass, Passes, passes
 from gradlint.analysis.syntax import order
@@ -61,7 +61,7 @@ def _recordings(facts: Facts) -> list[Recording]:
         place = site if site.source is facts.source else ordering.place_in_file(facts, run.call)
         if place in found and found[place].keep:
             continue
-        weighted = {step for step in run.steps if _has_weights(step)}
+        weighted = {step for step in run.steps if _records_weights(step)}
         turns = (b for b in run.call.context.block.outwards() if b.kind == PASS)
         near = (keep for turn in turns for keep in keeps.get(turn, ()))
         keep = next(
@@ -92,11 +92,11 @@ def _is_told_elsewhere(facts: Facts, run: Pass, evaluation: Event | None) -> boo
 def _goes_through_models(run: Pass, loop: Block) -> bool:
     """A loop that goes through models, not through data, keeps little."""
     target = getattr(loop.site.node, "target", None) if loop.site else None
-    callee = syntax.dotted(getattr(run.call.site.node, "func", None))
+    callee = syntax.callee(run.call.site.node)
     return target is not None and any(name.value == callee for name in syntax.variables(target))
 
 
-def _has_weights(step: Data) -> bool:
+def _records_weights(step: Data) -> bool:
     is_unknown_model = step.op == "module" and type(step.detail) is not autograd.Passage
     return bool(autograd.weights_of(step)) or (is_unknown_model and step.context.records_graph)
 
@@ -105,7 +105,7 @@ def _may_switch_recording_off(facts: Facts) -> bool:
     """A bare `set_grad_enabled` or `__enter__` outlasts its function; `volatile` once did too."""
     switches = (step for step in facts.ops(["set_grad_enabled"]) if step.dropped)
     users = (user for step in facts.ops(_SWITCHES) for user in step.users)
-    is_entered = any(kept.method_name(user.site.node) == "__enter__" for user in users)
+    is_entered = any(spelling.method_name(user) == "__enter__" for user in users)
     return any(switches) or is_entered or mentions(facts.source.text, "volatile")
 
 
@@ -185,7 +185,7 @@ def _may_record_nothing(facts: Facts, run: Pass) -> bool:
 
 def _is_harmless(statement: cst.CSTNode) -> bool:
     assert type(statement) is cst.With
-    names = (syntax.dotted(getattr(item.item, "func", None)) for item in statement.items)
+    names = (syntax.callee(item.item) for item in statement.items)
     return all(name.rpartition(".")[2] in _HARMLESS_MANAGERS for name in names)
 
 

@@ -12,7 +12,7 @@ from gradlint.analysis.queries import batches, circumstances, learning, spelling
 from gradlint.analysis.queries.conversions_of_models import Conversions
 from gradlint.analysis.queries.device_owners import tensor_behind
 from gradlint.analysis.queries.whole_run import Tracker, Use
-from gradlint.analysis.syntax.bindings import full_name
+from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.torch import casts, devices, effects, parameters
 from gradlint.analysis.torch.naming import words_in
 from gradlint.analysis.torch.promotion import is_scalar
@@ -21,8 +21,8 @@ from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.data import (
     ARRAY,
-    DEFAULT_DEVICE,
     GRADIENT,
+    LEFT_ON_THE_CPU,
     META,
     MODULE,
     NUMBER,
@@ -76,7 +76,7 @@ def moves_anything(facts: Facts) -> bool:
 
 
 def _is_a_gpu(device: object) -> bool:
-    return type(device) is str and device not in (DEFAULT_DEVICE, "cpu")
+    return type(device) is str and device not in LEFT_ON_THE_CPU
 
 
 def _target_of(step: Data) -> Value | None:
@@ -84,8 +84,7 @@ def _target_of(step: Data) -> Value | None:
     if step.op in ops.MOVES:
         return Const("cpu" if step.op == "pin_memory" else step.op)
     if step.op in ops.CONSTRUCTORS:
-        source, node = step.site
-        package = full_name(source, syntax.dotted(getattr(node, "func", None))).rpartition(".")[0]
+        package = imported_callee(step.site).rpartition(".")[0]
         return Const("cuda") if package == "torch.cuda" else None if package == "torch" else UNKNOWN
     if step.op in ops.MAKERS:
         target = None if step.op in ops.WRAPPERS else devices.given_to(step)
@@ -170,7 +169,7 @@ class Residence(Tracker[Place]):
         # A typed constructor refuses a tensor on a GPU, and a list is always copied to the CPU.
         is_typed = made.op in ops.CONSTRUCTORS and made.op != "Tensor"
         is_plain = made.op == "Tensor" and getattr(source, "kind", "") != TENSOR
-        is_left = made.device in (DEFAULT_DEVICE, "cpu") or (copies and type(source) is Seq)
+        is_left = made.device in LEFT_ON_THE_CPU or (copies and type(source) is Seq)
         # An empty tensor is a sentinel, which `cat` may skip.
         if not (is_left or is_typed or is_plain) or made.shape == (0,):
             return None

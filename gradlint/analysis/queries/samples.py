@@ -10,7 +10,7 @@ from gradlint.analysis.torch import autograd, training
 from gradlint.analysis.torch.flow import made_by
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.cuts import REPARAMETERISED, WRAPPING_DISTRIBUTIONS
-from gradlint.analysis.trace.data import Data, alternatives
+from gradlint.analysis.trace.data import Data, alternatives, tensors_then
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import consumers, lineage, reach
 
@@ -45,7 +45,7 @@ def parameters_of(distribution: Data) -> list[Data]:
         distribution.op.rpartition(".")[2] if distribution.op.startswith("distributions.") else ""
     )
     if name in WRAPPING_DISTRIBUTIONS:
-        inner = paths.as_given(distribution.argument(0, "base_distribution"))
+        inner = tensors_then(distribution.argument(0, "base_distribution"))
         return parameters_of(inner[0]) if inner else []
     return list(distribution.inputs) if name in REPARAMETERISED else []
 

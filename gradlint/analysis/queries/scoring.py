@@ -9,7 +9,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.queries import kept, learning, ordering, state, subjects
+from gradlint.analysis.queries import learning, ordering, state, subjects
 from gradlint.analysis.queries.passes import Pass, Passes, passes
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.bindings import full_name
@@ -17,7 +17,7 @@ from gradlint.analysis.syntax.project import mentions
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects, modes, modules, uses
 from gradlint.analysis.torch.tables import ops
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.events import Arm, Block
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import consumers, lineage, reach
@@ -123,7 +123,7 @@ def _is_an_evaluation(seen: Passes, run: Pass, model: Instance, training: Pass |
         is_stepped = any(event.kind in (effects.STEP, effects.CLEAR) for event in events)
         return (is_scored or is_read) and not records_graph and not is_stepped
     keeps = (event.value for event in facts.events if event.kind == uses.KEEP)
-    is_kept = any(not {*run.results, *used}.isdisjoint(kept.tensors_then(value)) for value in keeps)
+    is_kept = any(not {*run.results, *used}.isdisjoint(tensors_then(value)) for value in keeps)
     return is_read or is_scored or is_kept
 
 

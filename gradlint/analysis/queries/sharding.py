@@ -11,6 +11,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import learning, loaders, ordering, spelling
 from gradlint.analysis.syntax import order
+from gradlint.analysis.syntax.bindings import callee_name
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import modules
 from gradlint.analysis.torch.tables.namespaces import DISTRIBUTED_SAMPLERS, LOADERS
@@ -84,7 +85,7 @@ def _is_a_common_seed(step: Data) -> bool:
 
 def _reseeds(facts: Facts) -> bool:
     """Whether code that is not followed may set a seed for each process."""
-    calls = (step for step in facts.ops(["call"]) if "seed" in loaders.callee_name(step.site))
+    calls = (step for step in facts.ops(["call"]) if "seed" in callee_name(step.site))
     return any(not all(map(_is_common, step.arguments.values())) for step in calls)
 
 
@@ -98,7 +99,7 @@ def _is_one_of_several(loader: Data) -> bool:
 
 
 def _is_from_torchvision(dataset: Value) -> bool:
-    name = loaders.callee_name(dataset.site) if type(dataset) is Data else ""
+    name = callee_name(dataset.site) if type(dataset) is Data else ""
     return name.startswith("torchvision.datasets.")
 
 

@@ -8,7 +8,6 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.syntax import order
-from gradlint.analysis.syntax.bindings import full_name
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch.naming import words_in
 from gradlint.analysis.torch.tables.words import words
@@ -47,19 +46,12 @@ def operand(step: Data, value: Value) -> cst.BaseExpression | None:
     return given[values.index(value)] if len(given) == len(values) and value in values else None
 
 
-def callee(step: Data) -> str:
-    """Return the full name of the imported function that a step calls."""
-    source, node = step.site
-    return full_name(source, syntax.dotted(getattr(node, "func", None)))
-
-
 def is_call_of(step: Data, builtin: str) -> bool:
-    return syntax.dotted(getattr(step.site.node, "func", None)) == builtin
+    return syntax.callee(step.site.node) == builtin
 
 
 def method_name(step: Data) -> str:
-    func = getattr(step.site.node, "func", None)
-    return func.attr.value if type(func) is cst.Attribute else ""
+    return syntax.method_name(step.site.node)
 
 
 def is_under_a_test_of(step: Data, subjects: Set[str]) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from gradlint.analysis.python.standard import COPY
-from gradlint.analysis.torch.modules import with_holders
+from gradlint.analysis.torch.modules import family, with_holders
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.training import HELD, role_of
 from gradlint.analysis.trace.data import MODULE, Data, current
-from gradlint.analysis.trace.graph import first_version
+from gradlint.analysis.trace.graph import attribute_read, first_version
 from gradlint.analysis.trace.names import Name
 from gradlint.analysis.trace.values import UNKNOWN, Instance, Map, Method, Partial, Ref, Seq, Value
 
@@ -104,7 +104,7 @@ def _given_to_a_base(instance: Instance) -> list[Value]:
 
 
 def _is_only_a_name(value: Data) -> bool:
-    return value.op == "attribute" and type(value.detail) is tuple and value.detail[0][:2] == "__"
+    return attribute_read(value).startswith("__")
 
 
 def _is_a_thing(value: Value) -> bool:
@@ -122,6 +122,12 @@ def is_known_whole(subject: Value) -> bool:
     """Whether it is made of objects and tensors that were all seen being made."""
     things = reached_from(subject, parts=False)
     return bool(things) and not any(map(is_opaque, things))
+
+
+def with_families(things: set[Value]) -> set[Value]:
+    """Add the modules that are registered under those among them."""
+    whole = (each for each in things if type(each) is Instance and each.is_module)
+    return things.union(*map(family, whole))
 
 
 def modules_among(things: Iterable[Value]) -> set[Value]:

@@ -8,6 +8,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.queries import ordering
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.sites import Site
+from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Instance
@@ -63,7 +64,4 @@ def place(facts: Facts, step: Data, cause: Data) -> Site | None:
 
 def runs_within(module: Instance | None, outer: Instance | None) -> bool:
     """Whether a Module is `outer`, or a part of it."""
-    found = [module] if module else []
-    for each in found:
-        found += [holder for holder in each.holders if holder not in found]
-    return outer in found
+    return module is not None and outer in with_holders(module)

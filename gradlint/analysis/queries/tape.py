@@ -145,8 +145,7 @@ def _models(step: Data) -> Iterable[Value]:
 
 
 def layers_with_weights(module: Instance) -> list[Instance]:
-    specs = ((each, layers.spec_of(each)) for each in modules.family(module))
-    return [each for each, spec in specs if spec is not None and layers.has_weights(each, spec)]
+    return list(filter(layers.has_weights, modules.family(module)))
 
 
 def _is_frozen_anywhere(facts: Facts, model: Value) -> bool:
@@ -154,9 +153,7 @@ def _is_frozen_anywhere(facts: Facts, model: Value) -> bool:
     touches = subjects.touching({model})
     if any(map(touches, facts.once(_frozen_things))):
         return True
-    holders = [model] if type(model) is Instance else []
-    for each in holders:
-        holders += [holder for holder in each.holders if holder not in holders]
+    holders = modules.with_holders(model) if type(model) is Instance else []
     is_replaced = type(model) is Instance and "weight" in model.assigned and layers.spec_of(model)
     return bool(is_replaced) or any("requires_grad_" in each.methods for each in holders)
 

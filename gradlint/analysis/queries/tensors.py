@@ -5,10 +5,11 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.analysis.queries import spelling
+from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.data import ARRAY, META, MODULE, NUMBER, TENSOR, Data
-from gradlint.analysis.trace.graph import first_version, reach
+from gradlint.analysis.trace.graph import attribute_read, first_version, reach
 
 _OWN = ops.MAKERS - {"new"} | words("parameter buffer saved")
 _HANDING_ON = ops.STAND_INS | words("getitem data join")
@@ -40,7 +41,7 @@ def _is_made_as_one(step: Data) -> bool:
     if step.op == "getitem" and step.operand is not None:
         return spelling.method_name(step.operand) == "parameters"
     if step.op == "attribute":
-        name = step.detail[0] if type(step.detail) is tuple else ""
+        name = attribute_read(step)
         has_data = any(user.op == "data" for user in step.users)
         return name == "grad" or (name in ("weight", "bias") and has_data)
     return step.op in _OWN or (step.kind == TENSOR and takes_only_tensors(step))
@@ -59,4 +60,4 @@ def takes_only_tensors(step: Data) -> bool:
         # An accelerator's or a scaler's `backward` takes the loss.
         count = len(step.arguments.values())
         return (step.op == "size" and count == 2) or (step.op == "backward" and count == 1)
-    return step.layer is not None or spelling.callee(step).startswith("torch.")
+    return step.layer is not None or imported_callee(step.site).startswith("torch.")

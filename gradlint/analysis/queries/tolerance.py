@@ -133,8 +133,7 @@ def has_weights(step: Data) -> bool:
     """Whether a step is the call of a layer that may have weights."""
     if step.op == "module":
         return True
-    spec = layers.spec_of(step.layer) if step.layer and step.op != "attribute" else None
-    return step.layer is not None and spec is not None and layers.has_weights(step.layer, spec)
+    return step.layer is not None and step.op != "attribute" and layers.has_weights(step.layer)
 
 
 def dtype_sources(value: Data) -> set[Data]:

@@ -10,10 +10,10 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import learning, ordering, state
-from gradlint.analysis.queries.left_out import has_weights
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.search import attribute_of_self
 from gradlint.analysis.torch import effects, modules
+from gradlint.analysis.torch.layers import has_weights
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.data import alternatives
 from gradlint.analysis.trace.events import Event

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from gradlint.analysis.queries import (
-    certainty,
-    demands,
-    ordering,
-    overwritten,
-    spelling,
-    tape,
-)
+from gradlint.analysis.queries import certainty, demands, ordering, overwritten, spelling, tape
 from gradlint.analysis.queries.non_leaves import uses_gradient_of
 from gradlint.analysis.torch import aliasing, switches
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import first_version, reach
+from gradlint.analysis.trace.graph import first_version, next_versions, reach
 
 
 def written_leaves(facts: Facts) -> list[tuple[Data, Data]]:
@@ -39,16 +30,13 @@ def _leaf(facts: Facts, write: Data, target: Data) -> Data | None:
     if not (_is_trained_leaf(facts, leaf) or _is_updated_by_hand(write, leaf)):
         return None
     # A view does not show what has become of the flag since it was made.
-    if leaf is not target and any(each.requires_grad is False for each in _later(leaf)):
+    later = reach([leaf], next_versions)
+    if leaf is not target and any(each.requires_grad is False for each in later):
         return None
     is_certain = switches.is_set_by_blocks(facts, enabled=True) and _is_recorded_today(
         facts, write, leaf
     )
     return leaf if is_certain and not overwritten.may_be_skipped(facts, write, write) else None
-
-
-def _later(version: Data) -> Iterator[Data]:
-    return reach([version], lambda d: (u for u in d.users if u.cell is d.cell is not None))
 
 
 def _is_trained_leaf(facts: Facts, data: Data) -> bool:

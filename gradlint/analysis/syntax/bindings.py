@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.syntax.sites import Site
 from gradlint.sources.source import Source
 
 
@@ -73,6 +74,16 @@ def full_name(source: Source, dotted: str) -> str:
     head, dot, rest = dotted.partition(".")
     target = import_table(source).get(head)
     return target + dot + rest if target else ""
+
+
+def imported_callee(site: Site) -> str:
+    """Return the full name of what a call calls, and nothing if that is not imported."""
+    return full_name(site.source, syntax.callee(site.node))
+
+
+def callee_name(site: Site) -> str:
+    """Return the full name of what a call calls, or else its name as written."""
+    return imported_callee(site) or syntax.callee(site.node)
 
 
 def import_target(

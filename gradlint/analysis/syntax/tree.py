@@ -121,6 +121,17 @@ def dotted(node: cst.CSTNode | None) -> str:
     return ""
 
 
+def callee(node: cst.CSTNode | None) -> str:
+    """Return `a.b` for `a.b(...)`, else an empty string."""
+    return dotted(node.func) if type(node) is cst.Call else ""
+
+
+def method_name(node: cst.CSTNode) -> str:
+    """Return `b` for `<anything>.b(...)`, else an empty string."""
+    func = node.func if type(node) is cst.Call else None
+    return func.attr.value if type(func) is cst.Attribute else ""
+
+
 def decorator_name(decorator: cst.Decorator) -> str:
     node = decorator.decorator
     return dotted(node.func if type(node) is cst.Call else node)

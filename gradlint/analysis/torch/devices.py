@@ -70,7 +70,7 @@ def of_made(made: Data) -> Device:
     is_plain = source is None or all(map(_is_no_tensor, leaves(source)))
     if is_plain and made.op in ops.CONSTRUCTORS:
         # `torch.cuda` has constructors of the same names, and an alias may stand for either.
-        callee = syntax.dotted(getattr(made.site.node, "func", None))
+        callee = syntax.callee(made.site.node)
         spellings = (callee, full_name(made.site.source, callee))
         return "cpu" if f"torch.{made.op}" in spellings else None
     return DEFAULT_DEVICE if is_plain else None

@@ -31,6 +31,13 @@ def same_dtype_users(data: Data) -> list[Data]:
     return [user for user in data.users if user.operand is data and user.op in KEEPS_DTYPE]
 
 
+def recorded_inputs(step: Data) -> list[Data]:
+    """Return the inputs that a gradient may go back to, unless the code plainly stops it."""
+    if step.op in ("detach", "data", "item"):
+        return []
+    return [each for each in step.inputs if each.context.records_graph]
+
+
 def is_in_constructor(step: Data) -> bool:
     func = step.context.func
     return func is not None and syntax.function_name(func.node) == "__init__"

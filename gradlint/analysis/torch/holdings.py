@@ -48,7 +48,7 @@ def holds(m: TorchMachine, module: Instance) -> list[Instance | Data]:
         instances.build(m, module)
         spec = layers.spec_of(module)
         drops = spec and spec.op in FOLLOWS_MODE and not is_constant(module.store.get("p"), 0)
-        if spec is not None and (drops or layers.has_weights(module, spec)):
+        if drops or layers.has_weights(module):
             found.append(module)
         values = module.store.values()
         found += [

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import libcst as cst
-
-from gradlint.analysis import syntax
-from gradlint.analysis.syntax.bindings import full_name
+from gradlint.analysis.syntax.bindings import callee_name
 from gradlint.analysis.torch.shapes import Sizes
 from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.data import Data
@@ -26,10 +23,7 @@ _SETTING_THE_SIZE = words("Resize CenterCrop RandomCrop RandomResizedCrop")
 
 def called(value: Value | None) -> str:
     """Return the full name of the function or class, not followed, that gave a value."""
-    if type(value) is not Data or value.op != "call" or type(value.site.node) is not cst.Call:
-        return ""
-    written = syntax.dotted(value.site.node.func)
-    return full_name(value.site.source, written) or written
+    return callee_name(value.site) if type(value) is Data and value.op == "call" else ""
 
 
 def shape_of_sample(dataset: Data) -> Sizes | None:

@@ -133,7 +133,13 @@ def _given_children(m: TorchMachine, name: Name, arguments: Arguments) -> Seq:
     return containers.iterate(m, only, arguments.site)
 
 
-def has_weights(layer: Instance, spec: table.Layer) -> bool:
+def has_weights(layer: Instance) -> bool:
+    """Whether it is one of torch's layers, and has weights of its own."""
+    spec = spec_of(layer)
+    return spec is not None and _has_weights_as(layer, spec)
+
+
+def _has_weights_as(layer: Instance, spec: table.Layer) -> bool:
     if isinstance(spec.weights, bool):
         return spec.weights
     switch = layer.store.get(spec.weights)
@@ -143,7 +149,7 @@ def has_weights(layer: Instance, spec: table.Layer) -> bool:
 def has_state(layer: Instance, spec: table.Layer) -> bool:
     statistics = layer.store.get("track_running_stats")
     tracks = spec.op == "batch_norm" and (statistics is None or is_constant(statistics, True))
-    return tracks or has_weights(layer, spec)
+    return tracks or _has_weights_as(layer, spec)
 
 
 def call(m: TorchMachine, layer: Instance, name: Name, arguments: Arguments) -> Value:
@@ -163,7 +169,7 @@ def call(m: TorchMachine, layer: Instance, name: Name, arguments: Arguments) -> 
         settings["training"] = module_methods.training_mode(m, layer, arguments.site)
     if spec.op == "flatten":
         settings.setdefault("start_dim", Const(1))  # the function's is 0
-    weights = has_weights(layer, spec)
+    weights = _has_weights_as(layer, spec)
     if m.context.traced and type(store.get(DTYPE)) is Data:
         settings["weight"] = module_methods.parameter_of(m, layer, arguments.site)
     whole = arguments.replace(list(arguments.positional), settings | arguments.keywords)

@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 
 
 def call(m: TorchMachine, module: Instance, arguments: Arguments) -> Value:
-    spec = layers.spec_of(module)
-    is_a_model = spec is None or layers.has_weights(module, spec)
+    is_a_model = layers.spec_of(module) is None or layers.has_weights(module)
     event = uses.note_call(m, module, arguments.site) if is_a_model else None
     if event is not None and arguments.loose is None:
         event.arguments = [freeze(value) for value in arguments.positional]

@@ -5,11 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-import libcst as cst
-
-from gradlint.analysis import syntax
 from gradlint.analysis.python import calls
-from gradlint.analysis.syntax.bindings import full_name
+from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.torch import effects, layers, models
 from gradlint.analysis.torch.classes import is_outside_layer
 from gradlint.analysis.torch.tables import zoo
@@ -105,10 +102,7 @@ def is_part(value: Data) -> bool:
 
 
 def is_accelerator(value: Value) -> bool:
-    if type(value) is not Data or type(value.site.node) is not cst.Call:
-        return False
-    maker = full_name(value.site.source, syntax.dotted(value.site.node.func))
-    return maker == "accelerate.Accelerator"
+    return type(value) is Data and imported_callee(value.site) == "accelerate.Accelerator"
 
 
 def prepare(m: TorchMachine, arguments: Arguments) -> Value:

@@ -37,6 +37,7 @@ RAW = "raw"
 
 # Where factories put a tensor: the CPU, unless the program sets a default device.
 DEFAULT_DEVICE = "default"
+LEFT_ON_THE_CPU = (DEFAULT_DEVICE, "cpu")
 
 MAX_NESTING = 6
 MAX_LEAVES = 256
@@ -248,6 +249,13 @@ def data_in(value: Value | None) -> list[Data]:
     if value is None:
         return []
     return [leaf for leaf in leaves(value) if type(leaf) is Data]
+
+
+def tensors_then(snapshot: Value | None) -> list[Data]:
+    """Return the tensors in an argument or an event's value, before later changes in place."""
+    if type(snapshot) is Seq or type(snapshot) is Map:
+        return [each for item in snapshot.items for each in tensors_then(item)]
+    return [snapshot] if type(snapshot) is Data else []
 
 
 def alternatives(value: Value) -> tuple[Value, ...]:

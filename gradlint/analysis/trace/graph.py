@@ -18,6 +18,16 @@ def first_version(data: Data) -> Data:
     return original
 
 
+def next_versions(data: Data) -> list[Data]:
+    """Return the changes in place that are made to this version of a tensor."""
+    return [user for user in data.users if user.cell is data.cell is not None]
+
+
+def attribute_read(step: Data) -> str:
+    """Return the name of the attribute that a step reads from an opaque value or a tensor."""
+    return step.detail[0] if step.op == "attribute" and type(step.detail) is tuple else ""
+
+
 def reach(starts: Iterable[Data], step: Callable[[Data], Iterable[Data]]) -> Iterator[Data]:
     """Yield each node that repeated steps lead to, nearest first, the starts included."""
     seen = dict.fromkeys(starts)

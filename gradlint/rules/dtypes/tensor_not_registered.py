@@ -9,7 +9,7 @@ from gradlint.analysis.syntax.bindings import full_name
 from gradlint.analysis.syntax.search import class_of_self
 from gradlint.analysis.torch import devices
 from gradlint.analysis.trace.classes import Class
-from gradlint.analysis.trace.data import DEFAULT_DEVICE, Data, data_in
+from gradlint.analysis.trace.data import LEFT_ON_THE_CPU, Data, data_in
 from gradlint.analysis.trace.facts import Assignment, Facts
 from gradlint.analysis.trace.graph import consumers, lineage, reach
 from gradlint.rules.base import Diagnostic, Rule
@@ -106,7 +106,7 @@ def _dtype_clash(value: Data) -> precision.Clash | None:
 
 
 def _device_clash(facts: Facts, assignment: Assignment, value: Data) -> precision.Clash | None:
-    if value.device not in (DEFAULT_DEVICE, "cpu"):
+    if value.device not in LEFT_ON_THE_CPU:
         return None
     clash = placement.device_clash(value)
     if clash is None or not clash.step.context.in_tensor_code or facts.sets_default_device:

@@ -61,9 +61,7 @@ class EvaluatedInTrainMode(Rule):
                     Evidence(training.call.site, "trained here, with no eval() since")
                     if training
                     else Evidence(model.site, "made here in training mode, with no eval() since"),
-                    Evidence(run.call.site, "evaluated here")
-                    if run.call.site.source is not facts.source
-                    else None,
+                    ordering.evidence_if_elsewhere(facts, run.call, "evaluated here"),
                     Evidence((layer.layer or layer).site, "this layer depends on the mode"),
                 ],
                 fix=evaluating.switch_mode(facts, found),

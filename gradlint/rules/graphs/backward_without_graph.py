@@ -50,9 +50,7 @@ class BackwardWithoutGraph(Rule):
                     remedy="compute it with gradients enabled, from what requires grad",
                     evidence=[
                         *_story(why),
-                        Evidence(call.site, "the backward")
-                        if call.site.source is not facts.source
-                        else None,
+                        ordering.evidence_if_elsewhere(facts, call, "the backward"),
                     ],
                 )
         for made, saver, call in graphless.saved_inference_tensors(facts):

@@ -47,9 +47,7 @@ class CollectiveCutsGraph(Rule):
                     remedy="put the local tensor back in its place, or use torch.distributed.nn",
                     evidence=[
                         Evidence(sent.site, "carries a gradient"),
-                        Evidence(call.site, "drops it")
-                        if call.site.source is not facts.source
-                        else None,
+                        ordering.evidence_if_elsewhere(facts, call, "drops it"),
                         Evidence(demand.site, "a gradient is wanted"),
                     ],
                 )

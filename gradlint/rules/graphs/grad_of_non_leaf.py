@@ -50,8 +50,6 @@ class GradOfNonLeaf(Rule):
                     remedy="detach() it and require grad last, or call retain_grad() first",
                     evidence=[
                         Evidence(step.site, "makes a tensor that is not a leaf"),
-                        Evidence(read.site, "reads it")
-                        if read.site.source is not facts.source
-                        else None,
+                        ordering.evidence_if_elsewhere(facts, read, "reads it"),
                     ],
                 )

@@ -53,9 +53,7 @@ class InplaceOnLeaf(Rule):
                             (leaf if leaf.op == "requires_grad" else made).site,
                             "a leaf that requires grad",
                         ),
-                        Evidence(write.site, "changes it")
-                        if write.site.source is not facts.source
-                        else None,
+                        ordering.evidence_if_elsewhere(facts, write, "changes it"),
                     ],
                 )
         for read, step, is_update in facts.once(non_leaves.lost_gradients):

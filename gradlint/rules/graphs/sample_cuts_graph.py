@@ -54,7 +54,7 @@ class SampleCutsGraph(Rule):
                 remedy="use rsample()",
                 evidence=[
                     Evidence(learned.site, "a learned parameter of the distribution"),
-                    Evidence(sample.site, "cuts the graph") if is_foreign else None,
+                    ordering.evidence_if_elsewhere(facts, sample, "cuts the graph"),
                     Evidence(demand.site, "a gradient is wanted"),
                 ],
                 fix=resampling.use_rsample(facts, sample),

@@ -63,8 +63,6 @@ class ActivationBeforeLoss(Rule):
                 remedy=f"pass the raw scores, and apply {activation.op} only for predictions",
                 evidence=[
                     Evidence(place, f"the first {activation.op}"),
-                    Evidence(loss.site, "the second")
-                    if loss.site.source is not facts.source
-                    else None,
+                    ordering.evidence_if_elsewhere(facts, loss, "the second"),
                 ],
             )

@@ -64,7 +64,7 @@ def _may_be_no_tensor(value: Value, losses: set[Data], depth: int = _MAX_DEPTH) 
     if value in losses:
         return False
     # The sum of no items is 0.
-    if not depth or syntax.dotted(getattr(value.site.node, "func", None)) == "sum":
+    if not depth or syntax.callee(value.site.node) == "sum":
         return True
     if value.options:
         return any(_may_be_no_tensor(each, losses, depth - 1) for each in value.options)
@@ -77,7 +77,7 @@ def _kept_part(facts: Facts, found: KeptGraph) -> tuple[cst.BaseExpression, list
     """Return the expression that brings the graph, and what it gives in each run."""
     moment, node = found.keep.moment, found.site.node
     if not isinstance(moment, Data):
-        if type(node) is not cst.Call or kept.method_name(node) != "append" or node.args[0].star:
+        if type(node) is not cst.Call or syntax.method_name(node) != "append" or node.args[0].star:
             return None
         return node.args[0].value, [e.value for e in _runs(facts, moment) if isinstance(e, Event)]
     steps = facts.runs_of(moment)

@@ -12,7 +12,7 @@ from gradlint.analysis.torch.tables import dtypes, ops, premises
 from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.data import DIMENSIONED, META, PROBABILITY, Data
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import first_version, reach
+from gradlint.analysis.trace.graph import attribute_read, first_version, reach
 from gradlint.analysis.trace.values import Value, is_none
 from gradlint.rules.repairs import editing
 from gradlint.sources.edits import Fix
@@ -65,7 +65,7 @@ def _is_a_number(value: Value) -> bool:
 def _is_outside_the_graph(tensor: Data) -> bool:
     """Whether it is a gradient or a parameter's data: a float that autograd does not watch."""
     owner = made_by(tensor, words("data"))
-    if owner.op == "attribute" and type(owner.detail) is tuple and owner.detail[0] == "grad":
+    if attribute_read(owner) == "grad":
         return True
     source = made_by(first_version(owner), words("getitem"))
     is_listed = source.op == "call" and spelling.method_name(source) == "parameters"

@@ -46,9 +46,7 @@ def rewrite(facts: Facts, found: list[Overwrite]) -> Fix | None:
 
 
 def _is_a_method(write: Data) -> bool:
-    return write.layer is None and syntax.dotted(getattr(write.site.node, "func", None)).endswith(
-        "_"
-    )
+    return write.layer is None and syntax.callee(write.site.node).endswith("_")
 
 
 def _first_argument(write: Data) -> str:

@@ -8,6 +8,7 @@ from gradlint.analysis import syntax
 from gradlint.analysis.queries import loaders
 from gradlint.analysis.queries.loaders import Repetition
 from gradlint.analysis.syntax import order
+from gradlint.analysis.syntax.bindings import callee_name
 from gradlint.analysis.syntax.search import class_of_self
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.trace.data import Data, alternatives
@@ -22,7 +23,7 @@ def set_epoch(facts: Facts, found: Repetition) -> Fix | None:
     loop = site.node if site and site.source is source else None
     if type(loop) is not cst.For or type(loop.target) is not cst.Name:
         return None
-    if loaders.callee_name(Site(source, _unwrapped(source, loop.iter, ()))) != "range":
+    if callee_name(Site(source, _unwrapped(source, loop.iter, ()))) != "range":
         return None
     if found.sampler not in alternatives(found.loader.argument(3, "sampler") or found.loader):
         return None
@@ -49,7 +50,7 @@ def _unwrapped(source: Source, node: cst.CSTNode, also: tuple[str, ...]) -> cst.
     """Return what a progress bar, or one of the functions in `also`, is given."""
     while type(node) is cst.Call and node.args and not (node.args[0].star or node.args[0].keyword):
         site = Site(source, node)
-        if not loaders.is_progress_bar(site) and loaders.callee_name(site) not in also:
+        if not loaders.is_progress_bar(site) and callee_name(site) not in also:
             break
         node = node.args[0].value
     return node

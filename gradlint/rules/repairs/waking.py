@@ -9,7 +9,7 @@ from gradlint.analysis.torch import autograd
 from gradlint.analysis.torch.tables import cuts, ops
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import consumers, reach
+from gradlint.analysis.trace.graph import consumers, next_versions, reach
 
 # Beside ops and layers, these take a tensor that requires grad.
 _TOLERANT = ("join", "move", "module", "scale", "backward", "python.float", "item", "tolist")
@@ -48,7 +48,5 @@ def _allows(user: Data, step: Data) -> bool:
 
 
 def is_changed_later(tensors: Iterable[Data]) -> bool:
-    def versions(data: Data) -> Iterator[Data]:
-        return (user for user in data.users if user.cell is data.cell is not None)
-
-    return any(each.in_place for data in tensors for each in reach(versions(data), versions))
+    later = (each for data in tensors for each in reach(next_versions(data), next_versions))
+    return any(each.in_place for each in later)

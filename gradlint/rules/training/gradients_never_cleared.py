@@ -64,9 +64,7 @@ class GradientsNeverCleared(Rule):
                 evidence=[
                     Evidence(repeat.loop.site, "no zero_grad()") if repeat.loop.site else None,
                     Evidence(backward.site, "adds to the last pass's gradients"),
-                    Evidence(step.site, "the step")
-                    if step.site.source is not facts.source
-                    else None,
+                    ordering.evidence_if_elsewhere(facts, step, "the step"),
                 ],
                 fix=clearing.add_clearing(facts, repeat),
             )

@@ -72,7 +72,7 @@ class StateDictNotCopied(Rule):
                 _FOLLOWS,
                 remedy=_REMEDY,
                 evidence=[
-                    Evidence(taken.site, "taken here") if source is not facts.source else None,
+                    ordering.evidence_if_elsewhere(facts, taken, "taken here"),
                     Evidence(step.site, "a later step changes its tensors"),
                     Evidence(use.site, f"{verb} here, with the latest weights"),
                 ],
