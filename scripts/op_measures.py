@@ -45,7 +45,6 @@ def measure(name: str, calls: list[Call]) -> rows.Op:
         name=name,
         forms=_forms(name),
         parameters=parameters,
-        keyword_only=keyword_only,
         operands=ordered(n for call in calls for n, _ in call.floats()),
         results=_results(calls),
         floats=_float_rule(calls),

@@ -131,9 +131,9 @@ def possible_states(facts, event):
     scheduler = next((each for each in steps if each.cls.last == "StepLR"), made["Dropout"])
     questions = {
         "training": (made["Dropout"], state.MODE, True, lambda e: e.value.value),
-        "dtype": (made["Linear"], state.DTYPE, torch.float32, lambda e: eval(e.value.dotted)),
+        "dtype": (made["Linear"], [effects.CAST], torch.float32, lambda e: eval(e.value.dotted)),
         "has gradients": (made["Linear"], state.GRADIENTS, False, lambda e: e.kind == "backward"),
-        "has stepped": (scheduler, state.STEPPING, False, lambda e: True),
+        "has stepped": (scheduler, [effects.STEP], False, lambda e: True),
     }
     found = {}
     for name, (thing, kinds, fresh, value_after) in questions.items():

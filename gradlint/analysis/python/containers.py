@@ -96,7 +96,7 @@ def concatenate(kind: str, left: Seq, right: Seq) -> Seq:
     return Seq(kind, items) if exact else joins.bag(kind, items)
 
 
-def with_entry(m: Machine, content: Map, key: Value, value: Value, site: Site) -> Map:
+def with_entry(m: Machine, content: Map, key: Value, value: Value) -> Map:
     if type(key) is Const and len(content.entries) < MAX_LENGTH:
         return Map({**content.entries, key.value: value}, content.others, content.exact)
     m.facts.thinned.append(content)
@@ -128,7 +128,7 @@ def as_map(m: Machine, value: Value, site: Site) -> Map:
     for pair in map(current, pairs.items):
         well_formed = type(pair) is Seq and pair.exact and len(pair.items) == 2
         key, item = pair.items if type(pair) is Seq and well_formed else (UNKNOWN, UNKNOWN)
-        result = with_entry(m, result, key if pairs.exact else UNKNOWN, item, site)
+        result = with_entry(m, result, key if pairs.exact else UNKNOWN, item)
     return result
 
 
@@ -191,7 +191,7 @@ def _dict_method(
     if name == "get":
         return None, found
     if name == "setdefault":
-        return with_entry(m, content, key, found, site), found
+        return with_entry(m, content, key, found), found
     if name == "pop" and type(key) is Const:
         rest = {k: v for k, v in content.entries.items() if k != key.value}
         return Map(rest, content.others, content.exact), found

@@ -93,7 +93,7 @@ def assign(m: Machine, base: Value, index: Value, value: Value, site: Site) -> N
             mutation.escape(m, value, site)
         m.library.operate("setitem_", Arguments(site, [content, index, value]))
     elif type(base) is Ref and type(content) is Map:
-        m.set_content(base, containers.with_entry(m, content, index, value, site))
+        m.set_content(base, containers.with_entry(m, content, index, value))
     elif type(base) is Ref and type(content) is Seq:
         position, items = as_int(index), list(content.items)
         if content.exact and position is not None and -len(items) <= position < len(items):

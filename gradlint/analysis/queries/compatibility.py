@@ -27,14 +27,14 @@ _RELEASE_WORDS = words("version versions torch pytorch torchvision")
 _MAX_DEPTH = 4
 
 
-def is_guarded(facts: Facts, site: Site, depth: int = _MAX_DEPTH) -> bool:
+def is_guarded(facts: Facts, site: Site) -> bool:
     """Whether a node runs only after a look at torch, or where its failure is expected."""
     source, part = site
     for whole in order.enclosing(*site):
         tests = (Site(source, test) for test in _tests_before(whole, part))
-        if _expects_failure(whole) or any(_probes(facts, test, depth) for test in tests):
+        if _expects_failure(whole) or any(_probes(facts, test, _MAX_DEPTH) for test in tests):
             return True
-        if type(whole) is cst.FunctionDef and depth and _is_used_under_guards(facts, site, whole):
+        if type(whole) is cst.FunctionDef and _is_used_under_guards(facts, site, whole):
             return True
         part = whole
     return False

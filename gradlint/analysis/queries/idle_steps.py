@@ -38,7 +38,7 @@ def idle_steps(facts: Facts) -> Iterator[IdleStep]:
             if clear is None or run.reads_gradients(clear, step):
                 continue
             backward = _backward_too_late(run, step) or _backward_too_early(run, clear, step)
-            if backward is None and (has_backward or not _computes_a_loss(facts, clear, step)):
+            if backward is None and (has_backward or not _computes_a_loss(facts, step)):
                 continue
             found = IdleStep(clear, step, backward)
             is_ours = timeline.is_ours(facts, clear, step, backward or step)
@@ -92,7 +92,7 @@ def _operations_by_time(facts: Facts) -> list[Data]:
     return sorted(facts.operations, key=TIME)
 
 
-def _computes_a_loss(facts: Facts, clear: Event, step: Event) -> bool:
+def _computes_a_loss(facts: Facts, step: Event) -> bool:
     """Whether the step is in a loop that runs a model, and so is no trick to start a schedule."""
     loop = timeline.innermost_loop(step)
     if loop is None:

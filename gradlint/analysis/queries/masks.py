@@ -126,7 +126,7 @@ def pads_keys(facts: Facts, mask: Data) -> Data | None:
     test = emptiable(facts, mask)
     tested = [origin(each) for each in (test.inputs if test else ()) if not algebra.is_factor(each)]
     # In `mask == 0`, a parameter may as well be a causal mask.
-    if test is not None and not any(_is_only_compared(facts, each) for each in tested):
+    if test is not None and not any(_is_only_compared(each) for each in tested):
         return test
     steps = chain(mask, SAME_ENTRIES | _NEGATING | ops.COMPARISONS)
     is_spread = sum(len(algebra.new_axes(step)) for step in steps) > 1
@@ -136,7 +136,7 @@ def pads_keys(facts: Facts, mask: Data) -> Data | None:
     return next(filter(None, (emptiable(facts, each) for each in _given(facts, steps[-1]))), None)
 
 
-def _is_only_compared(facts: Facts, data: Data) -> bool:
+def _is_only_compared(data: Data) -> bool:
     shapes = reach([data], lambda step: (u for u in step.users if u.op in SAME_ENTRIES))
     uses = (user for form in shapes for user in form.users if form in user.inputs)
     return supplied.is_parameter(data) and not any(u.op in ("embedding", "module") for u in uses)

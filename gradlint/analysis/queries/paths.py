@@ -54,11 +54,11 @@ def behind(results: Iterable[Data], known: Known) -> Ways:
     return _explore(results, known, lambda step: autograd.parents(step, known))
 
 
-def owners(data: Data, known: Known, *, graph: bool = False) -> Ways:
+def owners(data: Data, known: Known) -> Ways:
     """Return the steps that may have made the memory of a tensor. See `aliasing.viewed`."""
 
     def base(step: Data) -> list[Data]:
-        source = aliasing.viewed(step, graph=graph)
+        source = aliasing.viewed(step)
         return [] if source is None else [first_version(source)]
 
     found: Ways = {}

@@ -178,7 +178,7 @@ def _may_record_nothing(facts: Facts, run: Pass) -> bool:
         for around in order.enclosing(source, node):
             if type(around) is cst.FunctionDef and _may_be_wrapped(facts, around):
                 return True
-            if type(around) is cst.ClassDef and _may_be_driven(source, around):
+            if type(around) is cst.ClassDef and _may_be_driven(around):
                 return True
     return _may_be_frozen(facts, run)
 
@@ -208,7 +208,7 @@ def _is_called_unrecorded(source: Source, name: str) -> bool:
     return False
 
 
-def _may_be_driven(source: Source, cls: cst.ClassDef) -> bool:
+def _may_be_driven(cls: cst.ClassDef) -> bool:
     """A framework, such as Lightning, calls its hooks under `no_grad`."""
     bases = (syntax.dotted(base.value).rpartition(".")[2] for base in cls.bases)
     return any(base not in ("Module", "object", "ABC") for base in bases)

@@ -15,10 +15,7 @@ from gradlint.analysis.trace.values import Instance, Value, is_constant
 
 # The events that set each kind of state.
 MODE = (effects.MODE,)
-DEVICE = (effects.MOVE,)
-DTYPE = (effects.CAST,)
 GRADIENTS = (effects.BACKWARD, effects.CLEAR)
-STEPPING = (effects.STEP,)
 SCALING = (effects.SCALE, effects.UNSCALE, effects.STEP, effects.UPDATE)
 
 

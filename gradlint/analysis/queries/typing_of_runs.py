@@ -19,7 +19,6 @@ from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Instance, Value
 
 _SAME_TENSOR = words("escape write_through requires_grad Variable move getitem detach data")
-_KEEPING = (rows.SAME, rows.PROMOTED, rows.SHARED)
 _UNUSUAL = dtypes.FLOATS - {"float32"}
 
 
@@ -103,7 +102,7 @@ class Typing(Tracker[Typed]):
             if assumed == [each.dtype for each in known]:
                 return next((e for e in known if e.dtype == step.dtype), Typed(step.dtype, step))
         is_one = len({each.dtype for each in known}) == 1 and known[0].dtype in dtypes.FLOATS
-        keeps = row is not None and row.floats in _KEEPING and row.halves in _KEEPING
+        keeps = row is not None and row.floats in rows.FOLLOWING and row.halves in rows.FOLLOWING
         return known[0] if is_one and keeps and step.kind != ARRAY else None
 
     def _of_cast(self, use: Use) -> Typed | None:

@@ -13,15 +13,7 @@ from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.context import FUNCTION_BACKWARD, FUNCTION_FORWARD
-from gradlint.analysis.trace.data import (
-    GRADIENT,
-    OPAQUE,
-    SETTING,
-    TENSOR,
-    TYPED,
-    Data,
-    freeze,
-)
+from gradlint.analysis.trace.data import GRADIENT, OPAQUE, SETTING, TENSOR, TYPED, Data, freeze
 from gradlint.analysis.trace.facts import Assignment, CustomFunction, FunctionUse, Save
 from gradlint.analysis.trace.values import (
     NONE,
@@ -146,9 +138,7 @@ def _restore(m: TorchMachine, function: CustomFunction, ctx: Instance) -> Seq:
     return Seq("saved", tuple(items), saved.exact)
 
 
-def get_attribute(
-    m: TorchMachine, instance: Instance, cls: Class, name: str, site: Site
-) -> Value | None:
+def get_attribute(instance: Instance, cls: Class, name: str, site: Site) -> Value | None:
     instance.methods.add(name)
     if cls.defines(name):
         return None

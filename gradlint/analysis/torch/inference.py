@@ -39,11 +39,10 @@ def complete(data: Data, op: table.Op) -> None:
         data.range, data.range_origin = op.range, data
 
 
-_FOLLOWING = (rows.SAME, rows.PROMOTED, rows.SHARED)
 _COMBINING = [
     op.name
     for op in (*table.COMPUTING, *(table.ROWS[name] for name in table.WRITING))
-    if op.floats in _FOLLOWING and op.results == "one" and op.differentiable
+    if op.floats in rows.FOLLOWING and op.results == "one" and op.differentiable
 ]
 
 

@@ -51,8 +51,6 @@ from gradlint.analysis.trace.values import (
 if TYPE_CHECKING:
     from gradlint.analysis.torch.machine import TorchMachine
 
-_RETURNS_A_TUPLE = ("rnn", "multi_head_attention")
-
 
 def create(m: TorchMachine, name: Name, arguments: Arguments) -> Instance:
     if _spec(name) is None and name.last not in table.CONTAINERS:
@@ -195,7 +193,7 @@ def call(m: TorchMachine, layer: Instance, name: Name, arguments: Arguments) -> 
 
 
 def _as_output(m: TorchMachine, data: Data, spec: table.Layer, weights: bool) -> None:
-    data.kind = OPAQUE if spec.op in _RETURNS_A_TUPLE else TENSOR
+    data.kind = OPAQUE if spec.op in table.RETURN_TUPLES else TENSOR
     data.dtype = data.requires_grad = None
     data.flags &= ~MODE
     operand = data.operand

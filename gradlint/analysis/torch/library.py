@@ -105,7 +105,7 @@ class Torch:
         if isinstance(owner, Class):
             return Method(owner, name) if owner.is_function and name == "apply" else None
         if isinstance(owner.cls, Class) and owner.cls.is_function:
-            return functions.get_attribute(self.m, owner, owner.cls, name, site)
+            return functions.get_attribute(owner, owner.cls, name, site)
         if owner.is_module:
             if name == "_modules" and not self.m.context.role:
                 geometry.alter(self.m, modules.family(owner))  # a way to replace a layer

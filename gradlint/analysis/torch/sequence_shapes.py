@@ -11,10 +11,9 @@ from gradlint.analysis.torch.shapes import (
     set_tail,
     shape_of,
 )
+from gradlint.analysis.torch.tables.layers import RETURN_TUPLES
 from gradlint.analysis.trace.data import TENSOR, Data, Size
 from gradlint.analysis.trace.values import as_int
-
-_TUPLES = ("rnn", "multi_head_attention")
 
 
 def of_call(step: Data) -> None:
@@ -34,7 +33,7 @@ def of_part(part: Data, whole: Data) -> bool:
     call, path = whole, [as_int(part.argument(1))]
     if whole.op == "getitem" and whole.rank is None and whole.operand is not None:
         call, path = whole.operand, [as_int(whole.argument(1)), *path]
-    if call.op not in _TUPLES or call.layer is None or call.rank is not None:
+    if call.op not in RETURN_TUPLES or call.layer is None or call.rank is not None:
         return False
     name = geometry.class_of(call.layer)
     if name == "MultiheadAttention":

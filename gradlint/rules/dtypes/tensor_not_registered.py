@@ -114,7 +114,7 @@ def _device_clash(facts: Facts, assignment: Assignment, value: Data) -> precisio
     if clash.partner is not None and placement.is_moved_afterwards(clash.step):
         return None  # the input may still be on the CPU
     # A cache that is rebuilt on the input's device, or a tensor that its class moves by hand.
-    return None if _is_placed(value) or _is_assigned_again(facts, assignment) else clash
+    return None if _is_placed(value) or _is_assigned_again(assignment) else clash
 
 
 def _is_placed(value: Data) -> bool:
@@ -122,7 +122,7 @@ def _is_placed(value: Data) -> bool:
     return any(placement.is_move(step) or devices.given_to(step) for step in lineage(value))
 
 
-def _is_assigned_again(facts: Facts, assignment: Assignment) -> bool:
+def _is_assigned_again(assignment: Assignment) -> bool:
     """Whether the file stores to an attribute of that name outside the function that made it."""
     source, node = assignment.site
     home = order.scope_of(source, node)

@@ -41,7 +41,7 @@ def stabilise(facts: Facts, log: Data, found: Saturated) -> Fix | None:
     spelling = naming.spell_or_import(facts, _STABLE[found.form], outer)
     if logits is None or spelling is None or not _is_written_out(facts, log, between, step, logits):
         return None
-    text = _input(facts, runs, found, logits)
+    text = _input(facts, found, logits)
     options = _axes(facts, between[0]) if found.form == saturation.SUM_OF_EXP else ""
     if text is None or options is None:
         return None
@@ -90,9 +90,7 @@ def _is_written_out(
     return type(node) is cst.Name and log_softmax.can_be_repeated(facts, step, logits, node)
 
 
-def _input(
-    facts: Facts, runs: list[Data], found: Saturated, logits: cst.BaseExpression
-) -> str | None:
+def _input(facts: Facts, found: Saturated, logits: cst.BaseExpression) -> str | None:
     """The stable functions refuse integers, and save their input rather than their result."""
     steps = facts.runs_of(found.step)
     values = [step.operand for step in steps if step.operand is not None]

@@ -133,6 +133,7 @@ TAKES_SCORES = words(
 
 # Ops of layers whose float32 weights do not stop a float64 input.
 ACCEPTS_ANY_FLOAT = words("rms_norm embedding embedding_bag")
+RETURN_TUPLES = words("rnn multi_head_attention")
 # Losses that reject float64 input when they hold a float32 `weight`.
 WEIGHTED_LOSSES = words("cross_entropy nll_loss")
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from gradlint.analysis.torch.tables.words import words
+
 PATH = os.path.join(os.path.dirname(__file__), "ops.tsv")
 NOTHING = "-"
 
@@ -12,6 +14,7 @@ NOTHING = "-"
 SAME = "same"  # that of the first operand
 PROMOTED = "promoted"
 SHARED = "shared"  # that of the operands if they agree
+FOLLOWING = (SAME, PROMOTED, SHARED)
 DEFAULT, REAL, RAISES = "default", "real", "raises"
 
 ALWAYS, SOMETIMES = "always", "sometimes"
@@ -29,7 +32,6 @@ class Op(NamedTuple):
     forms: tuple[str, ...]
     # Those that can be given by position.
     parameters: tuple[str, ...]
-    keyword_only: tuple[str, ...]
     # The parameters that take float tensors, unlike indexes and masks.
     operands: tuple[str, ...]
     # "one" tensor, "several", "either", or "" for something else.
@@ -67,9 +69,7 @@ class Op(NamedTuple):
         return "in_place" in self.forms
 
 
-_LISTS = frozenset(
-    ("forms", "parameters", "keyword_only", "operands", "same_device", "saves")
-).union(("equal_dtypes", "often_equal_dtypes"))
+_LISTS = words("forms parameters operands equal_dtypes often_equal_dtypes same_device saves")
 
 
 def as_line(op: Op) -> str:
