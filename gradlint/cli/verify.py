@@ -1,14 +1,17 @@
 """The `verify` command."""
 
-import contextlib
-import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator
 
 import click
 
+from gradlint.cli import INTERRUPTED
+from gradlint.cli.user_code import (
+    KeepsScriptArguments,
+    python_option,
+    signals_interrupt,
+    timeout_option,
+)
 from gradlint.report.text import printable
 from gradlint.verify import allowed, output
 from gradlint.verify.result import Result
@@ -18,17 +21,9 @@ from gradlint.verify.supervisor import Supervisor
 from gradlint.verify.targets import jobs_for
 
 _NOTHING_RAN = 2
-_INTERRUPTED = 130
 
 
-class _KeepsScriptArguments(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        ctx.meta["gradlint.arguments"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
-
-
-@click.command(cls=_KeepsScriptArguments)
+@click.command(cls=KeepsScriptArguments)
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET... [-- ARGS]")
 @click.option(
     "--input",
@@ -49,13 +44,8 @@ class _KeepsScriptArguments(click.Command):
     metavar="N",
     help="Seed for torch, NumPy, random and the experiments. Default: 0.",
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="Limit for each target. Default: stop after 600 s without progress.",
-)
-@click.option("--python", metavar="PATH", help="The interpreter that has your torch.")
+@timeout_option("Limit for each target. Default: stop after 600 s without progress.")
+@python_option
 @click.option(
     "--allow",
     multiple=True,
@@ -108,7 +98,7 @@ def verify(
     supervisors: list[Supervisor] = []
     refused = interrupted = False
     try:
-        with _signals_interrupt():
+        with signals_interrupt():
             for job in jobs_for(targets, template):
                 supervisors.append(Supervisor(job, screen.show, screen.wait))
                 supervisors[-1].run(python or sys.executable, timeout)
@@ -125,22 +115,12 @@ def verify(
         screen.tell(f"warning: {warning}")
     screen.finish(reached)
     if interrupted:
-        ctx.exit(_INTERRUPTED)
+        ctx.exit(INTERRUPTED)
     if not reached and not refused:
         screen.tell("error: no check was reached; without a test, use 'file.py::Net()' --input 2x3")
     if refused or not reached:
         ctx.exit(_NOTHING_RAN)
     ctx.exit(0 if all(result.ok for result in screen.results) else 1)
-
-
-@contextlib.contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """Being terminated ends the child too, and keeps the results so far."""
-    with contextlib.ExitStack() as undo:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            undo.callback(signal.signal, signal.SIGTERM, previous)
-        yield
 
 
 class _Screen:

@@ -9,9 +9,14 @@ from typing import Any
 import click
 
 from gradlint.cli import INTERRUPTED
-from gradlint.cli.check import _FILE, _FORMATS, _list_option
+from gradlint.cli.options import config_option, isolated_option, list_option, output_format_option
 from gradlint.cli.streams import complain, fail, is_terminal, write
-from gradlint.cli.verify import _KeepsScriptArguments, _signals_interrupt
+from gradlint.cli.user_code import (
+    KeepsScriptArguments,
+    python_option,
+    signals_interrupt,
+    timeout_option,
+)
 from gradlint.engine.findings import Finding
 from gradlint.report.text import counted
 from gradlint.settings import Options, SettingsError, SettingsFinder
@@ -25,7 +30,7 @@ _WHOLE_DOCUMENTS = ("json", "sarif")
 
 
 @click.command(
-    cls=_KeepsScriptArguments, short_help="Run a training script, and check what it does."
+    cls=KeepsScriptArguments, short_help="Run a training script, and check what it does."
 )
 @click.argument("script", required=False, metavar="SCRIPT [-- ARGS]")
 @click.option("-m", "module", metavar="MODULE", help="Run this module, as `python -m` does.")
@@ -36,23 +41,14 @@ _WHOLE_DOCUMENTS = ("json", "sarif")
     help="Cut each DataLoader short, stop after two rounds of training and evaluation, and keep "
     "checkpoints in a scratch folder. The script's other effects still happen.",
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="End the script after this time. Default: no limit.",
-)
-@click.option("--python", metavar="PATH", help="The interpreter that has your torch.")
-@_list_option("--select", "RULES", "Report only these: codes, prefixes, names, groups or ALL.")
-@_list_option("--extend-select", "RULES", "Report these as well.")
-@_list_option("--ignore", "RULES", "Do not report these.")
-@click.option("--config", type=_FILE, help="Take the settings from this TOML file.")
-@click.option("--isolated", is_flag=True, help="Ignore all settings files.")
-@click.option(
-    "--output-format",
-    type=click.Choice(_FORMATS),
-    help="Default: full on a terminal, concise in a pipe.",
-)
+@timeout_option("End the script after this time. Default: no limit.")
+@python_option
+@list_option("--select", "RULES", "Report only these: codes, prefixes, names, groups or ALL.")
+@list_option("--extend-select", "RULES", "Report these as well.")
+@list_option("--ignore", "RULES", "Do not report these.")
+@config_option
+@isolated_option
+@output_format_option
 @click.pass_context
 def watch(
     ctx: click.Context,
@@ -85,7 +81,7 @@ def watch(
         finder.for_file(Path(script or "-").absolute())  # Bad settings are refused before the run.
         screen = _Screen(Placer(finder), name, speaks=not ranks.rank)
         try:
-            with _signals_interrupt():
+            with signals_interrupt():
                 failure = Launch(ranks, screen.receive, timeout).run(
                     command,
                     2 if name in _WHOLE_DOCUMENTS else None,
