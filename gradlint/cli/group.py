@@ -8,10 +8,7 @@ from typing import Any
 import click
 
 from gradlint import __version__
-from gradlint.cli import INTERRUPTED
-
-_COMMANDS = ("check", "explain", "verify", "watch", "server")
-_OWN_OPTIONS = ("-h", "--help", "-V", "--version")
+from gradlint.cli import COMMANDS, INTERRUPTED, OWN_OPTIONS
 
 
 def _checks_a_folder(args: list[str]) -> bool:
@@ -25,10 +22,10 @@ def _checks_a_folder(args: list[str]) -> bool:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(
             importlib.import_module(f"gradlint.cli.{cmd_name}"), cmd_name
@@ -36,7 +33,7 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or args[0] not in (*_COMMANDS, *_OWN_OPTIONS) or _checks_a_folder(args):
+        if not args or args[0] not in (*COMMANDS, *OWN_OPTIONS) or _checks_a_folder(args):
             args = ["check", *args]
         return super().parse_args(ctx, args)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gradlint.engine.baseline import known_faults
 from gradlint.engine.cache import Cache
 from gradlint.engine.findings import Result, not_checked
+from gradlint.engine.workers import Death, default_jobs, has_early_worker, run_in_workers
 from gradlint.rules.catalogue import NOT_CHECKED
 from gradlint.settings import Settings, SettingsFinder
 from gradlint.sources.discovery import walk
@@ -59,11 +60,11 @@ class Batch(NamedTuple):
         if not sizes:
             return results
 
-        with _no_collections():  # importing makes many objects and little garbage
-            from gradlint.engine.check import preload
-            from gradlint.engine.workers import Death, default_jobs, run_in_workers
+        if not has_early_worker():
+            with _no_collections():  # importing makes many objects and little garbage
+                from gradlint.engine.check import preload
 
-            preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
+                preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
         jobs = self.jobs or default_jobs(sum(sizes.values()))
         outcomes = run_in_workers(_Job(self.targets, files, cache, self.neighbours), sizes, jobs)
         for done, (path, outcome) in enumerate(outcomes, 1):

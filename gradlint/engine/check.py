@@ -19,7 +19,6 @@ from gradlint.sources.files import Content, Files, is_notebook
 from gradlint.sources.limits import MAX_FILE_SIZE
 from gradlint.sources.neighbours import Neighbours, Read
 from gradlint.sources.noqa import find_noqas, skips_file
-from gradlint.sources.parsing import round_trips
 from gradlint.sources.patterns import Patterns
 from gradlint.sources.reader import Reader
 from gradlint.sources.source import Source
@@ -131,7 +130,7 @@ class _FileCheck:
         if self._obey_noqa:
             findings, suppressed = apply_noqas(source, findings, ran)
         if any(finding.fix for finding in findings):
-            self._round_trips = round_trips(source.tree, source.text)
+            self._round_trips = source.round_trips
         return findings, suppressed
 
     def _run_rules(self, source: Source) -> tuple[list[Finding], set[str]]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from gradlint.sources.libcst_internals import quick_nodes
 from gradlint.sources.store import STORE
 
 _RECURSION_LIMIT = 20_000
@@ -26,7 +27,8 @@ def with_headroom(work: Callable[[], T]) -> T:
             sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
             gc.disable()
             try:
-                results.append(work())
+                with quick_nodes():
+                    results.append(work())
             except BaseException as failure:
                 failures.append(failure)
             finally:

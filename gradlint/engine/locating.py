@@ -131,7 +131,7 @@ def _scope(source: Source, offset: int) -> str:
 
 def _definitions_at(source: Source, offset: int) -> Iterator[cst.ClassDef | cst.FunctionDef]:
     """The definitions that hold an offset, outermost first."""
-    body: Sequence[cst.BaseStatement] = source.tree.body
+    body: Sequence[cst.BaseStatement] = source.statements_near(offset)
     while index := bisect_right(body, offset, key=lambda statement: source.span(statement)[0]):
         inner = body[index - 1]
         if offset > source.span(inner)[1] or not isinstance(inner, cst.ClassDef | cst.FunctionDef):

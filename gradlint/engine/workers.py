@@ -5,7 +5,6 @@ neighbouring files on one worker, where they share their parsed imports.
 """
 
 import contextlib
-import gc
 import multiprocessing
 import os
 import signal
@@ -15,13 +14,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from gradlint.engine.starting import take_over_process
 
 T = TypeVar("T")
 
 _MOST_WORKERS = 8
 # With less code than this, a worker spends its time parsing what another has parsed already.
 _BYTES_A_WORKER = 60_000
+_EARLY: "list[_Worker[Any]]" = []
 
 
 class Death(NamedTuple):
@@ -30,9 +32,24 @@ class Death(NamedTuple):
     cause: str
 
 
-def default_jobs(total_size: int) -> int:
+def _cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, _MOST_WORKERS, total_size // _BYTES_A_WORKER))
+    return cores or 1
+
+
+def default_jobs(total_size: int) -> int:
+    return max(1, min(_cores(), _MOST_WORKERS, total_size // _BYTES_A_WORKER))
+
+
+def start_one_early() -> None:
+    """Have a worker import the analysis on another core, while we find out what there is to do."""
+    if _cores() > 1 and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            _EARLY.append(_Worker(None, []))
+
+
+def has_early_worker() -> bool:
+    return bool(_EARLY)
 
 
 def plan(sizes: Mapping[Path, int], jobs: int) -> list[deque[Path]]:
@@ -59,7 +76,11 @@ def run_in_workers(
         if not any(queues):
             return
         if worker is None:
-            worker = _Worker(work, [other.pipe for other in workers])
+            if _EARLY:
+                worker = _EARLY.pop()
+                worker.send(work)
+            else:
+                worker = _Worker(work, [other.pipe for other in workers])
             workers.append(worker)
         path = queue.popleft() if queue else max(queues, key=len).pop()
         worker.send(path)
@@ -80,7 +101,9 @@ def run_in_workers(
 
 
 class _Worker(Generic[T]):
-    def __init__(self, work: Callable[[Path], T], siblings: list[Connection]) -> None:
+    """One that is started without `work` is sent it first."""
+
+    def __init__(self, work: Callable[[Path], T] | None, siblings: list[Connection]) -> None:
         # A fork starts with libcst and the rules imported, but is only dependable on Linux.
         forks = sys.platform == "linux"
         context = (
@@ -93,9 +116,9 @@ class _Worker(Generic[T]):
             self._process.start()
         theirs.close()
 
-    def send(self, path: Path) -> None:
+    def send(self, message: Path | Callable[[Path], T]) -> None:
         with contextlib.suppress(OSError):  # `receive` tells of the death
-            self.pipe.send(path)
+            self.pipe.send(message)
 
     def receive(self) -> T | Death:
         try:
@@ -125,14 +148,16 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _serve(work: Callable[[Path], object], pipe: Connection, inherited: list[Connection]) -> None:
+def _serve(
+    work: Callable[[Path], object] | None, pipe: Connection, inherited: list[Connection]
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     for other in inherited:
         other.close()  # or the pipes would stay open, and we alive, after the parent is killed
     threading.Thread(target=_follow_parent, daemon=True).start()
-    gc.freeze()
-    gc.disable()  # each check collects what it should
+    take_over_process()
     with contextlib.suppress(EOFError, ConnectionError):
+        work = work or pipe.recv()
         while True:
             pipe.send(work(pipe.recv()))
 

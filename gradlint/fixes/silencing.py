@@ -21,7 +21,7 @@ def silence(path: Path, result: Result) -> tuple[int, list[Finding]]:
     if not wanted:
         return 0, unchecked
     old = read_as_checked(path, result)
-    source = with_headroom(lambda: build_source(old, str(path), len(old)))
+    source = with_headroom(lambda: build_source(old, str(path), len(old)).whole())
     lines = [(source.line_start(f.location.line, f.location.cell), f.code) for f in wanted]
     edits = [edit and place_edit(source, edit) for edit in add_noqas(source.text, lines)]
     made = list(dict.fromkeys(filter(None, edits)))

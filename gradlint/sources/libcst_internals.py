@@ -1,37 +1,43 @@
 """Every use of libcst's private names, so that a release that changes them breaks one module."""
 
-import dataclasses
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from copy import copy
 from functools import cache, lru_cache
 from typing import Any
 
 import libcst as cst
 from libcst._nodes.internal import CodegenState
 
+from gradlint.sources.light_nodes import first_init, plain_init
+
 # Only nodes have it. `hasattr` is quicker than `isinstance`, which goes through ABCMeta.
 NODE_MARKER = "_visit_and_replace_children"
 
-_VALIDATE = cst.CSTNode.__post_init__
 # Their validation finds syntax errors that the grammar lets through.
 _STILL_VALIDATED = (cst.ConcatenatedString, cst.Try, cst.ImportFrom, cst.Parameters)
 _SHARED = (cst.SimpleWhitespace, cst.Newline)
-_COMMONEST = (
-    *(cst.Name, cst.Attribute, cst.Dot, cst.Call, cst.Arg, cst.AssignEqual, cst.Comma),
-    *(cst.Integer, cst.SimpleString, cst.Element, cst.Param, cst.Assign, cst.AssignTarget),
-    *(cst.SimpleStatementLine, cst.EmptyLine, cst.TrailingWhitespace, cst.ParenthesizedWhitespace),
-)
+_NODES = [
+    each for each in vars(cst).values() if isinstance(each, type) and issubclass(each, cst.CSTNode)
+]
+_THAWING = ("__setattr__", "__delattr__")
 _BETWEEN_TOKENS = re.compile(r"(?:[ \t\f\n]+|\\\n|#[^\n]*)*")
 _TRIVIA = frozenset({cst.SimpleWhitespace, cst.Comment, cst.Newline})
 _NOTHING = nullcontext()
 
 
+def quick_nodes_for_good() -> None:
+    """For a process that is all ours."""
+    for change in _shortcuts():
+        setattr(*change)
+
+
 @contextmanager
 def quick_nodes() -> Iterator[None]:
     """Build nodes more cheaply, and leave libcst as it was afterwards."""
-    changes = _shortcuts()
+    is_quick = cst.SimpleWhitespace is not _SHARED[0]
+    changes = [] if is_quick else _shortcuts()
     before = [vars(owner).get(name) for owner, name, _ in changes]
     for change in changes:
         setattr(*change)
@@ -47,19 +53,24 @@ def quick_nodes() -> Iterator[None]:
 
 @cache
 def _shortcuts() -> list[tuple[object, str, object]]:
-    # libcst validates each node as if it were built by hand. `bool` is the cheapest callable that
-    # does not bind to the node.
-    changes: list[tuple[object, str, object]] = [(cst.CSTNode, "__post_init__", bool)]
-    changes += [(each, "__post_init__", _VALIDATE) for each in _STILL_VALIDATED]
     # Half of all nodes are whitespace, and most of that is alike.
-    changes += [(cst, each.__name__, lru_cache(256)(each)) for each in _SHARED]
-    # A frozen dataclass sets each field through a call.
-    for each in _COMMONEST:
-        fields = [(old.name, old.type, copy(old)) for old in dataclasses.fields(each)]
-        plain: Any = dataclasses.make_dataclass(each.__name__, fields, eq=False, repr=False)
-        changes.append((each, "__init__", plain.__init__))
-        changes += [(each, name, getattr(object, name)) for name in ("__setattr__", "__delattr__")]
+    changes: list[tuple[object, str, object]] = [
+        (cst, each.__name__, lru_cache(256)(each)) for each in _SHARED
+    ]
+    # libcst validates each node as if it were built by hand.
+    for each in _NODES:
+        if not inspect.isabstract(each):
+            changes.append(
+                (each, "__init__", _validating if each in _STILL_VALIDATED else first_init)
+            )
+            if each.__setattr__ is not object.__setattr__:
+                changes += [(each, name, getattr(object, name)) for name in _THAWING]
     return changes
+
+
+def _validating(node: cst.CSTNode, *values: Any, **named: Any) -> None:
+    plain_init(type(node))(node, *values, **named)
+    node._validate()
 
 
 class Tokens(CodegenState):

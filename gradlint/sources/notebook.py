@@ -10,6 +10,7 @@ from gradlint.sources.decoding import unify_newlines
 from gradlint.sources.errors import SourceError
 from gradlint.sources.limits import check_size
 from gradlint.sources.parsing import parse
+from gradlint.sources.pieces import uncut
 from gradlint.sources.source import Cell, Source
 
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
@@ -45,7 +46,7 @@ def read_notebook(document: str, path: Path, max_size: int) -> Source:
         text.append(f"{opening}{python}\n")
         written.append(f"{opening}{code}\n")
     module = "".join(text)
-    return Source(path, module, parse(module), "".join(written), placed, broken)
+    return Source(path, module, [uncut(module)], "".join(written), placed, broken)
 
 
 def code_cells(document: str) -> dict[int, str]:

@@ -42,11 +42,12 @@ class Reader:
         parsed = self._parse(name, content)
         if isinstance(parsed, SourceError):
             raise parsed.with_traceback(None)
+        parsed = parsed.whole()
         self._sources[name], self._texts[name] = parsed, parsed.text
         return parsed
 
     def load(self, path: Path) -> Source | None:
-        """The parsed file; None when it is missing, unparsable or over a limit."""
+        """None when the file is missing, over a limit, or broken outside its definitions."""
         name = os.fspath(path)
         if name not in self._sources:
             self._sources[name] = None
@@ -120,7 +121,7 @@ class Reader:
                 if content is None:
                     content = self._read(name)
                     digest = digest_of(content)
-                parsed = build_source(content, name, self._max_size)
+                parsed = build_source(content, name, self._max_size, STORE.latest(name))
             except SourceError as error:
                 parsed = error.with_traceback(None)
             if content is None:

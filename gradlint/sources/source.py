@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import libcst as cst
 from gradlint.sources import magics
 from gradlint.sources.decoding import unify_newlines
 from gradlint.sources.errors import SourceError
-from gradlint.sources.parsing import parse
+from gradlint.sources.pieces import Piece, cut, uncut
 from gradlint.sources.spans import Spans
 
 
@@ -41,25 +42,61 @@ class Source:
 
     path: Path
     text: str
-    tree: cst.Module
+    pieces: Sequence[Piece]
     # What the user wrote: as long as `text`, but with magics and a notebook's broken cells.
     written: str
     cells: Sequence[Cell] = ()
     broken_cells: Sequence[SourceError] = ()
     memo: dict[object, Any] = field(default_factory=dict)
+    _homes: dict[int, int] = field(default_factory=dict)
 
     @classmethod
     def from_text(cls, text: str, path: Path) -> Source:
-        """Parse Python code, or raise SourceError. An exported notebook may hold magics."""
-        written = text = unify_newlines(text.removeprefix("\ufeff"))
+        """Parse Python code, or raise SourceError."""
+        return cls.on_demand(text, path).whole()
+
+    @classmethod
+    def on_demand(cls, text: str, path: Path, earlier: Source | None = None) -> Source:
+        """As `from_text`, but a definition is parsed when it is used, and may then prove broken."""
+        text = unify_newlines(text.removeprefix("\ufeff"))
+        pieces = cut(text, earlier.pieces if earlier else ())
+        if any(piece.is_broken for piece in pieces if not piece.name):
+            return cls._uncut(text, path)
+        return cls(path.absolute(), text, pieces, text)
+
+    @classmethod
+    def _uncut(cls, written: str, path: Path) -> Source:
+        """An exported notebook may hold magics."""
         try:
-            tree = parse(text)
+            piece = uncut(written)
         except SourceError:
             text = magics.neutralise(written, is_cell=False)
             if text == written or "\0" in written:
                 raise
-            tree = parse(text)
-        return cls(path.absolute(), text, tree, written)
+            piece = uncut(text)
+        return cls(path.absolute(), piece.text, [piece], written)
+
+    def whole(self) -> Source:
+        """The file with no broken definition. Raises SourceError."""
+        is_broken = any(piece.is_broken for piece in self.pieces)
+        return self._uncut(self.written, self.path) if is_broken else self
+
+    @cached_property
+    def tree(self) -> cst.Module:
+        """It has every definition parsed, so for an imported file prefer `globals_of`."""
+        return cst.Module([statement for piece in self.pieces for statement in piece.body])
+
+    @property
+    def indent(self) -> str:
+        """The file's own step of indentation."""
+        usual = self.tree.default_indent
+        trees = (piece.tree for piece in self.pieces if isinstance(piece.tree, cst.Module))
+        return next((t.default_indent for t in trees if t.default_indent != usual), usual)
+
+    @property
+    def round_trips(self) -> bool:
+        """Whether the tree holds all of the text. What is lost may be just a piece's end."""
+        return all(piece.round_trips for piece in self.pieces) or uncut(self.text).round_trips
 
     def __repr__(self) -> str:
         return f"Source({str(self.path)!r})"
@@ -70,15 +107,15 @@ class Source:
         Left out are decorators, a trailing comma or semicolon, and the node's own parentheses,
         except for the pair that makes a tuple or generator.
         """
-        return self._spans.inner(node)
+        return self._measure(Spans.inner, node)
 
     def outer_span(self, node: cst.CSTNode) -> tuple[int, int]:
         """The span with all of the node's own parentheses."""
-        return self._spans.outer(node)
+        return self._measure(Spans.outer, node)
 
     def header_span(self, node: cst.CSTNode) -> tuple[int, int]:
         """The span, which for a compound statement stops after its colon."""
-        return self._spans.header(node)
+        return self._measure(Spans.header, node)
 
     def code(self, node: cst.CSTNode) -> str:
         start, end = self.span(node)
@@ -112,9 +149,35 @@ class Source:
             statement = statement.body[-1]
         return statement in self._cell_results
 
+    def statements_near(self, offset: int) -> Sequence[cst.BaseStatement]:
+        """Some top-level statements, among them any that holds the offset."""
+        return self.pieces[bisect_right(self._piece_starts, offset) - 1].body
+
+    def _measure(
+        self, measure: Callable[[Spans, cst.CSTNode], tuple[int, int]], node: cst.CSTNode
+    ) -> tuple[int, int]:
+        if type(node) is cst.Module:
+            if not node.body:
+                return 0, 0
+            first, last = (getattr(node.body[0], "decorators", None) or node.body)[0], node.body[-1]
+            return self.outer_span(first)[0], self.outer_span(last)[1]
+        index = self._piece_of(node)
+        start, end = measure(self.pieces[index].spans, node)
+        return start + self._piece_starts[index], end + self._piece_starts[index]
+
+    def _piece_of(self, node: cst.CSTNode) -> int:
+        """Pieces are measured until one has the node."""
+        if id(node) not in self._homes:
+            for index, piece in enumerate(self.pieces):
+                if piece.is_parsed and id(piece.tree) not in self._homes:
+                    self._homes.update(dict.fromkeys(piece.spans, index))
+                    if id(node) in self._homes:
+                        break
+        return self._homes[id(node)]
+
     @cached_property
-    def _spans(self) -> Spans:
-        return Spans(self.tree, self.text)
+    def _piece_starts(self) -> list[int]:
+        return list(accumulate((len(piece.text) for piece in self.pieces[:-1]), initial=0))
 
     @cached_property
     def _line_starts(self) -> list[int]:

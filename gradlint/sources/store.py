@@ -21,13 +21,15 @@ def text_of(content: Content, path: str) -> str:
     return unify_newlines(content.removeprefix("\ufeff"))
 
 
-def build_source(content: Content, path: str, max_size: int) -> Source:
+def build_source(
+    content: Content, path: str, max_size: int, earlier: Source | None = None
+) -> Source:
     if is_notebook(path):
         return read_notebook(text_of(content, path), Path(path), max_size)
     check_size(
         len(content.encode(errors="replace") if isinstance(content, str) else content), max_size
     )
-    return Source.from_text(text_of(content, path), Path(path))
+    return Source.on_demand(text_of(content, path), Path(path), earlier)
 
 
 class Store:
@@ -45,6 +47,11 @@ class Store:
             return None
         self._entries.move_to_end(path)
         return entry[2]
+
+    def latest(self, path: str) -> Source | None:
+        """Whichever version is held."""
+        parsed = self._entries[path][2] if path in self._entries else None
+        return parsed if isinstance(parsed, Source) else None
 
     def put(self, path: str, digest: str, max_size: int, parsed: Source | SourceError) -> None:
         self._drop(path)

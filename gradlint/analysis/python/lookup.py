@@ -11,7 +11,7 @@ import libcst as cst
 
 from gradlint.analysis.python import attributes, expressions, joins
 from gradlint.analysis.syntax import decorator_name
-from gradlint.analysis.syntax.bindings import bindings_of, bound_name
+from gradlint.analysis.syntax.bindings import bound_name, globals_of
 from gradlint.analysis.syntax.project import code_in
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.data import Data, current
@@ -37,7 +37,7 @@ def variable(m: Machine, name: str) -> Value:
         if value is not None:
             return resolve(m, value) if type(value) is Import else value
         if scope.parent is None:
-            has_stars = bindings_of(scope.source, scope.source.tree).stars
+            has_stars = globals_of(scope.source).stars
             starred = _from_stars(m, scope.source.path, name) if has_stars else None
             return starred or _BUILTINS.get(name, UNKNOWN)
         scope = scope.parent
@@ -89,7 +89,7 @@ def scope_of_file(m: Machine, file: Path) -> Scope | None:
         source = m.project.reader.load(file)
         m.modules[file] = None
         if source is not None:
-            bindings = bindings_of(source, source.tree)
+            bindings = globals_of(source)
             m.modules[file] = Scope(source, m.trail.store(), None, bindings)
     return m.modules[file]
 
@@ -122,8 +122,8 @@ def _search_stars(m: Machine, start: Path, name: str) -> Value | None:
 
 def _on_demand(m: Machine, scope: Scope, name: str) -> Value | None:
     assert scope.bindings is not None
-    statements = scope.bindings.by_name.get(name)
-    if statements is None:
+    statements = scope.bindings.of(name)
+    if not statements:
         return None
     store = scope.store
     if scope.owner is None:

@@ -9,7 +9,12 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.syntax import order
-from gradlint.analysis.syntax.bindings import bindings_of, bound_name, full_name, import_target
+from gradlint.analysis.syntax.bindings import (
+    bound_name,
+    full_name,
+    globals_of,
+    import_target,
+)
 from gradlint.analysis.syntax.search import is_target
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch.naming import words_in
@@ -197,5 +202,5 @@ def _exported(facts: Facts, binder: Site, bound: str, attribute: str) -> Iterato
     file = path and project.file_of(path / member if attribute else path)
     other = project.reader.load(file) if file else None
     if other is not None:
-        statements = bindings_of(other, other.tree).by_name.get(attribute or member, ())
+        statements = globals_of(other).of(attribute or member)
         yield from (Site(other, each) for each in statements if type(each) is not cst.ClassDef)

@@ -8,18 +8,26 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.syntax.sites import Site
+from gradlint.sources.pieces import Piece
 from gradlint.sources.source import Source
 
 
 class Bindings:
-    """The statements of a module or class body that bind each name."""
+    """The statements of a class body, or another block, that bind each name."""
 
     __slots__ = ("by_name", "stars", "unconditional")
 
     def __init__(self, body: Sequence[cst.CSTNode]) -> None:
         self.by_name: dict[str, list[cst.CSTNode]] = {}
         self.stars: list[cst.ImportFrom] = []
-        self.unconditional: set[cst.CSTNode] = set(body)
+        self.unconditional: set[cst.CSTNode] = set()
+        self._add(body)
+
+    def of(self, name: str) -> Sequence[cst.CSTNode]:
+        return self.by_name.get(name, ())
+
+    def _add(self, body: Sequence[cst.CSTNode]) -> None:
+        self.unconditional.update(body)
         for line in body:
             if type(line) is cst.SimpleStatementLine:
                 self.unconditional.update(line.body)
@@ -30,11 +38,42 @@ class Bindings:
                 self.by_name.setdefault(name, []).append(statement)
 
 
-def bindings_of(source: Source, node: cst.Module | cst.ClassDef) -> Bindings:
+class Globals(Bindings):
+    """Those of a module. Until `of` is asked for a definition, `by_name` has a `pass` for it."""
+
+    __slots__ = ("_unparsed",)
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(())
+        self._unparsed: dict[cst.CSTNode, Piece] = {}
+        for piece in source.pieces:
+            if piece.name:
+                stand_in = cst.Pass()
+                self._unparsed[stand_in] = piece
+                self.by_name.setdefault(piece.name, []).append(stand_in)
+            else:
+                self._add(piece.body)
+
+    def of(self, name: str) -> Sequence[cst.CSTNode]:
+        statements = self.by_name.get(name, [])
+        for index, statement in enumerate(statements):
+            if piece := self._unparsed.pop(statement, None):
+                statements[index] = statement if piece.is_broken else piece.body[0]
+                self.unconditional.add(statements[index])
+        return statements
+
+
+def bindings_of(source: Source, node: cst.ClassDef) -> Bindings:
     found: Bindings | None = source.memo.get(node)
     if found is None:
-        body = node.body.body if isinstance(node, cst.ClassDef) else node.body
-        found = source.memo[node] = Bindings(body)
+        found = source.memo[node] = Bindings(node.body.body)
+    return found
+
+
+def globals_of(source: Source) -> Globals:
+    found: Globals | None = source.memo.get("globals")
+    if found is None:
+        found = source.memo["globals"] = Globals(source)
     return found
 
 
@@ -58,7 +97,7 @@ def import_table(source: Source) -> dict[str, str]:
     table: dict[str, str] | None = source.memo.get("imports")
     if table is None:
         table = source.memo["imports"] = {}
-        for name, (statement, *others) in bindings_of(source, source.tree).by_name.items():
+        for name, (statement, *others) in globals_of(source).by_name.items():
             if not isinstance(statement, cst.Import | cst.ImportFrom):
                 continue
             assert not isinstance(statement.names, cst.ImportStar)

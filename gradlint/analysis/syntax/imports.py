@@ -7,13 +7,13 @@ from pathlib import Path
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.syntax.bindings import bindings_of, import_target
+from gradlint.analysis.syntax.bindings import globals_of, import_target
 from gradlint.analysis.syntax.project import Project
 
 
 def imported_files(project: Project) -> list[Path]:
     """Return those that its top level names. None of them is parsed."""
-    bindings = bindings_of(project.source, project.source.tree)
+    bindings = globals_of(project.source)
     nodes = [*(node for each in bindings.by_name.values() for node in each), *bindings.stars]
     return [file for node in dict.fromkeys(nodes) for file in _files_of(project, node)]
 

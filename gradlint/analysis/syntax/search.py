@@ -9,7 +9,7 @@ from pathlib import Path
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.syntax.bindings import bindings_of, bound_name, import_table
+from gradlint.analysis.syntax.bindings import bound_name, globals_of, import_table
 from gradlint.analysis.syntax.order import binders, enclosing, parents, scope_of
 from gradlint.analysis.syntax.project import Project, is_always_outside
 from gradlint.analysis.syntax.sites import Site
@@ -86,10 +86,10 @@ class Search:
         name = syntax.dotted(base.value if type(base) is cst.Subscript else base)
         if name and _is_ours(source, base):
             last = name.rpartition(".")[2]
-            here = bindings_of(source, source.tree).by_name.get(name, [])
+            here = globals_of(source).of(name)
             is_here = any(type(node) is cst.ClassDef for node in here)
             for file in [source] if is_here else self.files(last, rf"class\s+{last}\b"):
-                defined = bindings_of(file, file.tree).by_name.get(last, ())
+                defined = globals_of(file).of(last)
                 yield from (Site(file, node) for node in defined if type(node) is cst.ClassDef)
 
     def _of_global(self, name: str, home: Source, seen: set[tuple[Path, str]]) -> Iterator[Site]:
@@ -104,7 +104,7 @@ class Search:
     def _imported(
         self, name: str, home: Source, source: Source, seen: set[tuple[Path, str]]
     ) -> Iterator[Site]:
-        bindings = bindings_of(source, source.tree)
+        bindings = globals_of(source)
         is_in_scope = bool(bindings.stars) and name not in bindings.by_name
         for node in _mentions(source).get(name, ()):
             parent = parents(source)[node]
@@ -132,7 +132,7 @@ class Search:
         if file is None:
             return bool(level) or not is_always_outside(module)
         other = None if file == home.path else self.project.reader.load(file)
-        defined = other and bindings_of(other, other.tree).by_name.get(syntax.dotted(alias.name))
+        defined = other and globals_of(other).of(syntax.dotted(alias.name))
         return not defined or any(type(n) not in (cst.ClassDef, cst.FunctionDef) for n in defined)
 
 

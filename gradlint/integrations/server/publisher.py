@@ -14,7 +14,8 @@ from gradlint.integrations.server.checker import Checker, Report
 from gradlint.integrations.server.diagnostics import diagnostic
 from gradlint.report.text import printable
 
-_DEBOUNCE_SECONDS = 0.05
+# Edits that come during a check are taken together, so this need only span one burst of messages.
+_DEBOUNCE_SECONDS = 0.003
 _POLL_SECONDS = 0.5
 # Half-typed code rarely parses. For this long after a key, the editor keeps what it shows.
 _TYPING_SECONDS = 1.0

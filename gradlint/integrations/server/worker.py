@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import pickle
 import signal
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from gradlint.engine.findings import Result, Tensor, internal_error
+from gradlint.engine.starting import take_over_process
 from gradlint.integrations.server.stamps import Stamp, StampedFiles
 from gradlint.rules.catalogue import all_rules
 from gradlint.settings import Settings, SettingsError
@@ -113,11 +113,10 @@ def serve() -> None:
     """Answer jobs from stdin until the server closes it, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server answers Ctrl-C
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    take_over_process()
     from gradlint.engine.check import check, preload
 
     preload(frozenset(all_rules()))
-    gc.freeze()
-    gc.disable()  # each check collects what it should
     with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             job: Job = pickle.load(sys.stdin.buffer)

@@ -130,7 +130,7 @@ def stop_recording(facts: Facts, found: recording.Recording) -> Fix | None:
     text = source.text[start:end]
     if re.search(r"\"\"\"|'''|\\\n", text):
         return None
-    unit = source.tree.default_indent
+    unit = source.indent
     edits = [editing.insert(start, f"with {no_grad}():\n{indent}{unit}")]
     edits += [editing.insert(start + each.end(), unit) for each in re.finditer(r"\n(?!\n)", text)]
     is_safe = recording.is_in_whole_program(facts, found.run)

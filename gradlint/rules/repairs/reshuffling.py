@@ -41,7 +41,7 @@ def set_epoch(facts: Facts, found: Repetition) -> Fix | None:
     lines = [f"{name}.sampler.set_epoch({epoch})"]
     if not _surely_has_the_sampler(source, loader, found):
         test = f'if hasattr(getattr({name}, "sampler", None), "set_epoch"):'
-        lines = [test, source.tree.default_indent + lines[0]]
+        lines = [test, source.indent + lines[0]]
     edit = editing.insert_lines_before(source, statement, lines)
     return editing.whole("call set_epoch before each pass", [edit], safe=False)
 

@@ -1,0 +1,67 @@
+"""libcst's node classes without the methods that `dataclass` would compile for them.
+
+Compiling those is most of the time that importing libcst takes, and a frozen class sets each field
+through a call. This module does not import libcst, so that it can come first.
+"""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+_DATACLASS: Any = dataclasses.dataclass
+_NOT_GIVEN = object()
+_UNUSED = ("libcst.metadata", "libcst.helpers")
+
+
+def import_libcst() -> None:
+    """Its nodes are then neither frozen nor validated. Only for a process that is all ours."""
+    vars(dataclasses)["dataclass"] = _dataclass
+    try:
+        importlib.import_module("libcst")
+    finally:
+        dataclasses.dataclass = _DATACLASS
+
+
+def _dataclass(cls: type | None = None, /, **options: Any) -> Any:
+    def decorate(cls: Any) -> Any:
+        is_node = any(base.__name__ == "CSTNode" for base in cls.__mro__)
+        if not (is_node or cls.__module__.startswith(_UNUSED)):
+            return _DATACLASS(cls, **options)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from its signature
+        cls.__init__ = first_init
+        if is_node:  # libcst has them do the same in Python
+            cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__
+        return _DATACLASS(cls, init=False, repr=False, eq=False)
+
+    return decorate(cls) if cls else decorate
+
+
+def first_init(node: Any, *values: Any, **named: Any) -> None:
+    """Gives the node's class its `plain_init`. Most files use few of the classes."""
+    type(node).__init__ = plain_init(type(node))
+    type(node).__init__(node, *values, **named)
+
+
+@cache
+def plain_init(cls: type[Any]) -> Callable[..., None]:
+    """An `__init__` that only assigns the fields."""
+    known: dict[str, Any] = {"not_given": _NOT_GIVEN}
+    parameters, lines = ["self"], []
+    for field in dataclasses.fields(cls):
+        parameter = value = name = field.name
+        if field.default_factory is not dataclasses.MISSING:
+            known[f"new_{name}"] = field.default_factory
+            parameter, value = (
+                f"{name}=not_given",
+                f"new_{name}() if {name} is not_given else {name}",
+            )
+        elif field.default is not dataclasses.MISSING:
+            known[f"usual_{name}"] = field.default
+            parameter = f"{name}=usual_{name}"
+        parameters.append(parameter)
+        lines.append(f"self.{name} = {value}")
+    exec(f"def init({', '.join(parameters)}): {'; '.join(lines) or 'pass'}", known)
+    init: Callable[..., None] = known["init"]
+    return init
