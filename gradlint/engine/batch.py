@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from gradlint.engine import workers
 from gradlint.engine.baseline import known_faults
 from gradlint.engine.cache import Cache
 from gradlint.engine.findings import Result, not_checked
-from gradlint.engine.workers import Death, default_jobs, has_early_worker, run_in_workers
 from gradlint.rules.catalogue import NOT_CHECKED
 from gradlint.settings import Settings, SettingsFinder
 from gradlint.sources.discovery import walk
@@ -60,16 +60,18 @@ class Batch(NamedTuple):
         if not sizes:
             return results
 
-        if not has_early_worker():
+        if not workers.has_early_worker():
             with _no_collections():  # importing makes many objects and little garbage
                 from gradlint.engine.check import preload
 
                 preload(frozenset().union(*(self.targets[path].codes for path in sizes)))
-        jobs = self.jobs or default_jobs(sum(sizes.values()))
-        outcomes = run_in_workers(_Job(self.targets, files, cache, self.neighbours), sizes, jobs)
+        jobs = self.jobs or workers.default_jobs(sum(sizes.values()))
+        outcomes = workers.run_in_workers(
+            _Job(self.targets, files, cache, self.neighbours), sizes, jobs
+        )
         for done, (path, outcome) in enumerate(outcomes, 1):
             results[path] = (
-                self._died(path, outcome.cause) if isinstance(outcome, Death) else outcome
+                self._died(path, outcome.cause) if isinstance(outcome, workers.Death) else outcome
             )
             progress(done, len(sizes))
         if cache:

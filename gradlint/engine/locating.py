@@ -7,9 +7,8 @@ import libcst as cst
 
 from gradlint.engine.findings import Finding, HeldBack, Location, Note, Repair, TextEdit, Unfinished
 from gradlint.rules.base import Diagnostic
-from gradlint.sources.edits import Edit, Fix
+from gradlint.sources.edits import UNKNOWN_NAME, Edit, Fix
 from gradlint.sources.limits import STRING_OR_COMMENT
-from gradlint.sources.magics import UNKNOWN_NAME
 from gradlint.sources.source import Source
 
 _EXCERPT_LINES = 5

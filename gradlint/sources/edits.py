@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+# Stands for a magic, so no edit may write it. It looks like `!`, and its value is unknown.
+UNKNOWN_NAME = "\u01c3"
+
 
 class Edit(NamedTuple):
     """Replace `Source.text[start:end]` with `text`, in which lines end in a line feed."""

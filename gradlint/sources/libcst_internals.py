@@ -59,13 +59,10 @@ def _shortcuts() -> list[tuple[object, str, object]]:
     ]
     # libcst validates each node as if it were built by hand.
     for each in _NODES:
-        if not inspect.isabstract(each):
-            changes.append(
-                (each, "__init__", _validating if each in _STILL_VALIDATED else first_init)
-            )
-            if each.__setattr__ is not object.__setattr__:
-                changes += [(each, name, getattr(object, name)) for name in _THAWING]
-    return changes
+        if each.__setattr__ is not object.__setattr__ and not inspect.isabstract(each):
+            changes.append((each, "__init__", first_init))
+            changes += [(each, name, getattr(object, name)) for name in _THAWING]
+    return changes + [(each, "__init__", _validating) for each in _STILL_VALIDATED]
 
 
 def _validating(node: cst.CSTNode, *values: Any, **named: Any) -> None:

@@ -40,8 +40,9 @@ def _dataclass(cls: type | None = None, /, **options: Any) -> Any:
 
 def first_init(node: Any, *values: Any, **named: Any) -> None:
     """Gives the node's class its `plain_init`. Most files use few of the classes."""
-    type(node).__init__ = plain_init(type(node))
-    type(node).__init__(node, *values, **named)
+    cls: Any = type(node)
+    cls.__init__ = plain_init(cls)
+    cls.__init__(node, *values, **named)
 
 
 @cache

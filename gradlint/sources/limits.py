@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gradlint.sources.errors import SourceError
 
@@ -22,6 +21,8 @@ STRING_OR_COMMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"[{]}", b"(())")
+_INNERMOST = re.compile(rb"\([^()]*\)")
+_USUAL_DEPTH = 12
 _LINK = re.compile(
     rb"""(?P<operator>\b(?:and|or|not|if|for|lambda|await)\b|\*\*|//|<<|>>|[-+*/%@&|^~])
     | \d[\d_.]*(?:[eE][-+]?)?\w* | \w+
@@ -63,7 +64,8 @@ def check_nesting(text: str) -> bool:
     code = code.translate(_ONE_KIND_OF_BRACKET)
     for start, end in _long_statements(code):
         if end - start > MAX_CHAIN or code.count(b"(", start, end) > MAX_BRACKETS:
-            _check_statement(text, code, start, end)
+            if not _is_surely_shallow(code[start:end]):
+                _check_statement(text, code, start, end)
             # The commas between a lambda's parameters look like the end of a chain.
             hidden = hidden or code.count(b"lambda", start, end) > MAX_CHAIN
     if code.count(b"elif") > MAX_CHAIN:
@@ -87,13 +89,25 @@ def _long_statements(code: bytes) -> Iterator[tuple[int, int]]:
     return (span for span in _statements(code) if span[1] - span[0] > MAX_BRACKETS)
 
 
-@dataclass
+def _is_surely_shallow(statement: bytes) -> bool:
+    """A link takes a character. Most long statements are tables of short items."""
+    rest, links = statement.translate(None, b'" \n'), 0
+    for _ in range(_USUAL_DEPTH):
+        found = _INNERMOST.findall(rest)
+        links += max(map(len, b",".join(found or [rest]).split(b",")))
+        if not found:
+            return links <= MAX_CHAIN and b"(" not in rest
+        rest = _INNERMOST.sub(b"x", rest)
+    return False
+
+
 class _Chain:
     """The expression being read inside one pair of brackets."""
 
-    enclosing: int = 0
-    operators: int = 0
-    trailers: int = 0  # attributes, calls and subscripts since the last operator
+    def __init__(self, enclosing: int = 0) -> None:
+        self.enclosing = enclosing
+        self.operators = 0
+        self.trailers = 0  # attributes, calls and subscripts since the last operator
 
     @property
     def links(self) -> int:

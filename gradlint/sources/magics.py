@@ -5,10 +5,9 @@ Equal length means that an offset in the result is the same offset in the cell o
 
 import re
 
+from gradlint.sources.edits import UNKNOWN_NAME
 from gradlint.sources.limits import STRING_OR_COMMENT
 
-# A letter that looks like `!`: a name that nothing defines, so its value is unknown.
-UNKNOWN_NAME = "\u01c3"
 # These run their body once, in the notebook's own namespace.
 _PYTHON_CELL_MAGICS = frozenset({"time", "capture", "prun", "debug", "local", "pyspark"})
 _CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*%%(\w*)")

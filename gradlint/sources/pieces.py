@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import libcst as cst
 
@@ -32,6 +33,8 @@ class Piece:
     def __init__(self, text: str, name: str = "") -> None:
         self.text = text
         self.name = name
+        # What follows from this text alone, and so outlasts an edit elsewhere.
+        self.memo: dict[object, Any] = {}
 
     @cached_property
     def tree(self) -> cst.Module | SourceError:
@@ -49,7 +52,7 @@ class Piece:
         return isinstance(vars(self).get("tree"), cst.Module)
 
     @property
-    def body(self) -> list[cst.BaseStatement]:
+    def body(self) -> list[cst.SimpleStatementLine | cst.BaseCompoundStatement]:
         return [] if isinstance(self.tree, SourceError) else list(self.tree.body)
 
     @cached_property

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gradlint.sources import magics
 from gradlint.sources.decoding import unify_newlines
 from gradlint.sources.errors import SourceError
 from gradlint.sources.pieces import Piece, cut, uncut
@@ -70,6 +69,8 @@ class Source:
         try:
             piece = uncut(written)
         except SourceError:
+            from gradlint.sources import magics  # its patterns are slow to compile
+
             text = magics.neutralise(written, is_cell=False)
             if text == written or "\0" in written:
                 raise

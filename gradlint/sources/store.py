@@ -8,7 +8,6 @@ from gradlint.sources.decoding import decode, decode_python, unify_newlines
 from gradlint.sources.errors import SourceError
 from gradlint.sources.files import Content, is_notebook
 from gradlint.sources.limits import check_size
-from gradlint.sources.notebook import read_notebook
 from gradlint.sources.source import Source
 
 _CAPACITY = 400_000_000  # bytes, as `_weight` estimates them
@@ -25,6 +24,8 @@ def build_source(
     content: Content, path: str, max_size: int, earlier: Source | None = None
 ) -> Source:
     if is_notebook(path):
+        from gradlint.sources.notebook import read_notebook
+
         return read_notebook(text_of(content, path), Path(path), max_size)
     check_size(
         len(content.encode(errors="replace") if isinstance(content, str) else content), max_size

@@ -107,7 +107,7 @@ def test_checking_imports_neither_torch_nor_the_users_code(workspace):
     outcome = workspace.spawn(env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
     assert outcome.places == ["user.py:4:1: GRD101"]
-    assert "libcst" in imported and "torch" not in imported and not os.path.exists("ran")
+    assert "libcst.native" in imported and "torch" not in imported and not os.path.exists("ran")
 
 
 def test_a_terminal_gets_progress_then_the_full_format_in_colour(workspace):

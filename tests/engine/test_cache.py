@@ -38,10 +38,18 @@ def test_a_warm_run_prints_the_same_and_checks_nothing(workspace, checked_afresh
     assert checked_afresh == []
 
 
+def on_one_core():
+    """With more, a worker is started early, and the command does not wait for its imports."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
 def test_a_warm_run_imports_neither_libcst_nor_rich(workspace):
     workspace.write("net.py", DROPOUT)
     workspace.run()
-    outcome = workspace.spawn(env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    outcome = workspace.spawn(
+        env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}, preexec_fn=on_one_core
+    )
     assert outcome.places == ["net.py:7:16: GRD402"]
     assert "gradlint.engine.cache" in outcome.err
     assert "libcst" not in outcome.err and " rich" not in outcome.err

@@ -1,7 +1,9 @@
+import random
 import sys
 
 import pytest
 
+from gradlint.sources import limits
 from gradlint.sources.errors import SourceError
 from gradlint.sources.limits import check_nesting
 
@@ -83,3 +85,14 @@ def test_a_file_that_kills_the_parser_spares_its_importer_and_the_rest(workspace
 )
 def test_nesting_that_the_scan_cannot_follow_is_flagged(text):
     assert check_nesting(text) is True
+
+
+def test_the_quick_bound_passes_nothing_that_the_scan_refuses(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CHAIN", 12)
+    generator, passed = random.Random(0), 0
+    for _ in range(3000):
+        code = "".join(generator.choices(["(", ")", ",", "+", "a", ".b", " if ", ""], k=18))
+        if limits._is_surely_shallow(code.encode()):
+            limits._check_statement(code, code.encode(), 0, len(code))
+            passed += 1
+    assert 10 < passed < 3000

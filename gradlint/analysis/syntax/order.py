@@ -17,15 +17,24 @@ _MAY_SKIP_ITS_PARTS = (
     *_LOOPS,
     *_SCOPES,
 )
+_HOLD_STATEMENTS = frozenset(
+    (cst.SimpleStatementLine, cst.SimpleStatementSuite, cst.IndentedBlock, cst.MatchCase)
+).union(
+    cst.BaseCompoundStatement.__subclasses__(),
+    (cst.Else, cst.Finally, cst.ExceptHandler, cst.ExceptStarHandler),
+)
 
 
 def parents(source: Source) -> dict[cst.CSTNode, cst.CSTNode]:
     """Each node's parent. It costs a walk of the file, so ask only about a likely finding."""
     found: dict[cst.CSTNode, cst.CSTNode] | None = source.memo.get("parents")
     if found is None:
-        nodes = syntax.walk(source.tree)
-        found = {child: node for node in nodes for child in syntax.children(node)}
-        source.memo["parents"] = found
+        found = source.memo["parents"] = dict.fromkeys(source.tree.body, source.tree)
+        for piece in source.pieces:
+            if "parents" not in piece.memo:
+                nodes = (node for statement in piece.body for node in syntax.walk(statement))
+                piece.memo["parents"] = {c: node for node in nodes for c in syntax.children(node)}
+            found.update(piece.memo["parents"])
     return found
 
 
@@ -137,7 +146,9 @@ class _Survey:
             if is_own and type(node) in (cst.Return, cst.Break, cst.Continue):
                 self.jumps.append(node)
             stays_own = is_own and type(node) not in _SCOPES
-            pending += [(child, stays_own) for child in syntax.children(node)]
+            # Of an inner scope only the statements matter.
+            if stays_own or type(node) in _HOLD_STATEMENTS:
+                pending += [(child, stays_own) for child in syntax.children(node)]
 
 
 def _survey(source: Source, scope: cst.CSTNode) -> _Survey:
