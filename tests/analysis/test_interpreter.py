@@ -45,6 +45,19 @@ CASES = {
     "a move to an unknown target": ("show(torch.ones(1).to(target))", None),
     "a move to a device": ("d = 'cuda' if flag else 'cpu'\nshow(torch.ones(1).to(d))", F32),
     "an unknown decorator": ("@wrap\ndef f():\n  return torch.ones(1)\nshow(f())", None),
+    "a name that is tidied": (
+        "k = ' Double'.strip().lower()\nshow(torch.ones(1, dtype=float if k == 'double' else int))",
+        F64,
+    ),
+    "a prefix": ("show(torch.ones(1, dtype=float if 'fp64'.startswith('fp') else int))", F64),
+    "a missing argument": ("def f(a, *, b):\n  return torch.ones(1)\nshow(f(1))", None),
+    "a surplus argument": ("def f(a):\n  return torch.ones(1)\nshow(f(1, 2))", None),
+    "a wrong keyword": ("def f(a=1):\n  return torch.ones(1)\nshow(f(b=1))", None),
+    "a constructor that refuses": (
+        "class A:\n  def __init__(self, a): pass\n  def f(self): return torch.ones(1)\n"
+        "show(A().f())",
+        None,
+    ),
     "a shadowed torch": ("torch = other\nshow(torch.ones(1))", None),
     "a star import": ("from torch import *\nshow(ones(1, dtype=float64))", F64),
     "a default dtype": ("torch.set_default_dtype(torch.double)\nshow(torch.ones(1))", F64),

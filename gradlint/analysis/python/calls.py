@@ -31,6 +31,7 @@ from gradlint.analysis.trace.data import (
 from gradlint.analysis.trace.names import Name
 from gradlint.analysis.trace.values import (
     UNKNOWN,
+    Const,
     Func,
     Instance,
     Map,
@@ -39,11 +40,16 @@ from gradlint.analysis.trace.values import (
     Ref,
     Seq,
     Value,
+    as_text,
     is_none,
 )
 
 if TYPE_CHECKING:
     from gradlint.analysis.python.machine import Machine
+
+
+# A name is tidied or tested with these before it chooses a layer or a mode.
+_TEXT_METHODS = frozenset(("lower", "upper", "casefold", "strip", "startswith", "endswith"))
 
 
 def evaluate_call(m: Machine, node: cst.Call) -> Value:
@@ -52,6 +58,8 @@ def evaluate_call(m: Machine, node: cst.Call) -> Value:
         receiver = expressions.evaluate(m, func.value)
         if type(receiver) is Data or receiver is UNKNOWN:
             return _call_on_data(m, receiver, func.attr.value, _arguments(m, node))
+        if (text := as_text(receiver)) is not None and func.attr.value in _TEXT_METHODS:
+            return _call_on_text(m, text, func.attr.value, _arguments(m, node))
         callee = expressions.attribute_of(m, receiver, func)
     else:
         callee = expressions.evaluate(m, func)
@@ -80,6 +88,13 @@ def _arguments(m: Machine, node: cst.Call) -> Arguments:
                     arguments.loose = []
             (arguments.positional if arguments.loose is None else arguments.loose).extend(items)
     return arguments
+
+
+def _call_on_text(m: Machine, text: str, name: str, arguments: Arguments) -> Value:
+    given = [as_text(value) for value in arguments.values()]
+    if None in given or not arguments.complete or len(given) != name.endswith("with"):
+        return opaque_call(m, arguments)
+    return Const(getattr(text, name)(*given))
 
 
 def _call_on_data(m: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:

@@ -64,7 +64,21 @@ def may_follow(m: Machine, func: Func, site: Site) -> bool:
 
 def is_followed(m: Machine, func: Func, arguments: Arguments) -> bool:
     matters = m.deep or func.source is m.checked or m.is_worth_following(func, arguments)
-    return matters and may_follow(m, func, arguments.site)
+    return matters and not refuses(func, arguments) and may_follow(m, func, arguments.site)
+
+
+def refuses(func: Func, arguments: Arguments) -> bool:
+    """Whether the call raises TypeError, so that the body never runs."""
+    if not arguments.complete or not decorators(func) <= TRANSPARENT:
+        return False
+    declared, count = func.node.params, len(arguments.positional)
+    positional = syntax.positional_parameters(func.node)
+    if count > len(positional) and type(declared.star_arg) is not cst.Param:
+        return True
+    left = {p.name.value: p.default for p in (*positional[count:], *declared.kwonly_params)}
+    if declared.star_kwarg is None and not arguments.keywords.keys() <= left.keys():
+        return True
+    return any(default is None and name not in arguments.keywords for name, default in left.items())
 
 
 def call(m: Machine, func: Func, arguments: Arguments) -> Value:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def create(m: Machine, cls: Class, arguments: Arguments) -> Value:
-    if cls.defines("__new__"):
+    if cls.defines("__new__") or _refuses(m, cls, arguments):
         return calls.opaque_call(m, arguments)
     instance = Instance(cls, arguments, m.trail.store(), m.context)
     given = arguments.values()
@@ -43,6 +43,13 @@ def create(m: Machine, cls: Class, arguments: Arguments) -> Value:
             if type(value) is not Data:
                 mutation.escape(m, value, arguments.site)
     return instance
+
+
+def _refuses(m: Machine, cls: Class, arguments: Arguments) -> bool:
+    if cls.decorators or not cls.defines("__init__"):
+        return False  # a decorator may supply the constructor
+    init = lookup.class_member(m, cls, "__init__")
+    return type(init) is Func and following.refuses(init, arguments.after(UNKNOWN))
 
 
 def build(m: Machine, instance: Instance) -> None:
