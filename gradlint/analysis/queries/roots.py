@@ -21,7 +21,7 @@ from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.data import ARRAY, GRADIENT, NUMBER, RAW, Data
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import consumers, lineage, reach
-from gradlint.analysis.trace.values import as_int, is_constant
+from gradlint.analysis.trace.values import Seq, as_int, is_constant
 
 _SUMS = words("sum mean")
 # Their backward picks 0 where the result is 0, and so drops the infinite gradient.
@@ -33,11 +33,15 @@ _MAX_DEPTH = 12
 
 
 class Zero(NamedTuple):
-    """`step` makes a zero out of `source`, which the gradient has to reach."""
+    """`step` makes a zero out of `source`, which the gradient has to reach.
+
+    Unless it `is_certain`, it only shows that the author expects one.
+    """
 
     step: Data
     source: Data
     reason: str
+    is_certain: bool = True
 
 
 def roots(facts: Facts) -> Iterator[Data]:
@@ -153,11 +157,20 @@ def _guarded_outside(facts: Facts, root: Data) -> Zero | None:
     for step in reach([root.operand], lambda each: _operands_of(facts, each)):
         if step.op in _SELECTING or step.op in ops.CLAMPS or step.op == "add":
             return None
-    if not _can_vanish(facts, root.operand):
+    if _pools_a_whole_map(root.operand) or not _can_vanish(facts, root.operand):
         return None
     sources = reach([root.operand], lambda each: _operands_of(facts, each))
     source = next((each for each in sources if each.flags & GRADIENT and _is_linear(each)), None)
-    return Zero(guard, source, "this guard comes too late for the gradient") if source else None
+    reason = "this guard comes too late for the gradient"
+    return Zero(guard, source, reason, is_certain=False) if source else None
+
+
+def _pools_a_whole_map(value: Data) -> bool:
+    """Whether it is a sum or a variance over several axes, where one zero row is not enough."""
+    if value.op not in _SUMS and value.op != "var":
+        return False
+    axes = value.argument(1, "dim") or value.arguments.keyword("axis")
+    return axes is None or (type(axes) is Seq and len(axes.items) > 1)
 
 
 def _can_vanish(facts: Facts, value: Data) -> bool:
@@ -171,13 +184,11 @@ def _can_vanish(facts: Facts, value: Data) -> bool:
 
 
 def _can_cancel(step: Data) -> bool:
-    """Two items may be equal, or a factor zero, but the features of one item differ."""
+    """Two items may be equal, or a factor zero, but nothing makes all entries equal their mean."""
     tensors = [each for each in step.inputs if not algebra.is_factor(each)]
-    if step.op == "sub" and tensors[-1].op == "mean" and tensors[-1].operand is step.operand:
-        step = tensors[-1]
-    elif step.op != "var":
-        return step.op == "sub" or (step.op == "mul" and len(set(tensors)) > 1)
-    return as_int(step.argument(1, "dim")) != -1
+    if step.op == "sub":
+        return tensors[-1].op != "mean" or tensors[-1].operand is not step.operand
+    return step.op == "mul" and len(set(tensors)) > 1
 
 
 def _is_drawn_at_random(facts: Facts, step: Data) -> bool:

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gradlint.analysis.queries import roots, supplied
-from gradlint.analysis.syntax.sites import Evidence
+from gradlint.analysis.syntax.sites import Evidence, Site
 from gradlint.analysis.trace.facts import Facts
 from gradlint.rules.base import Diagnostic, Rule
 
@@ -33,6 +33,7 @@ class RootAtZero(Rule):
     - Values that are not known to carry a gradient, and roots that no loss or forward returns.
     - A guard outside the root of what another Module returns, which may end in a `relu`; or of
       the size of what is never zero, such as a random weight or the result of a layer with a bias.
+    - A guard outside the root of a sum or a variance over several axes, as in an instance norm.
     - A gradient that goes through a hook.
     """
 
@@ -40,13 +41,17 @@ class RootAtZero(Rule):
     name = "root-at-zero"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        reported: set[Site] = set()
         for root in roots.roots(facts):
-            zero = roots.zero_in(facts, root)
+            zero = None if root.site in reported else roots.zero_in(facts, root)
             site = zero and supplied.place(facts, root, zero.source)
             if zero is not None and site is not None:
+                reported.add(root.site)
                 yield self.finding(
                     site,
-                    "the square root is taken of a zero, so its gradient is NaN",
+                    "the square root is taken of a zero, so its gradient is NaN"
+                    if zero.is_certain
+                    else "the guard is outside the square root, so a zero gives a NaN gradient",
                     remedy="guard inside the root, as in x.clamp(min=1e-12).sqrt(), or use norm",
                     evidence=[
                         Evidence(zero.source.site, "the gradient is needed here"),
