@@ -11,10 +11,11 @@ from gradlint.analysis import syntax
 from gradlint.analysis.queries import confinement, optimizers, ordering, timeline
 from gradlint.analysis.queries.timeline import Timeline, receiver
 from gradlint.analysis.torch import effects, training
+from gradlint.analysis.trace.data import alternatives
 from gradlint.analysis.trace.events import PASS, Event
 from gradlint.analysis.trace.facts import Facts, grouped
 from gradlint.analysis.trace.names import Name
-from gradlint.analysis.trace.values import Instance, is_constant
+from gradlint.analysis.trace.values import Instance, is_constant, is_none
 from gradlint.sources.source import Source
 
 
@@ -85,6 +86,13 @@ def step_without_metric(schedule: Schedule) -> Event | None:
         return None
     sure = (s for s in schedule.steps for u in schedule.updates[:2] if _is_sure(schedule, s, u))
     return next((step for step in sure if not step.context.expects_error), None)
+
+
+def is_an_option(step: Event, alike: list[Event]) -> bool:
+    """Whether the same call may be made on a scheduler that has no step among those `alike`."""
+    options = alternatives(receiver(step))
+    faulty = {each.subject for each in alike if each.site == step.site}
+    return any(option not in faulty and not is_none(option) for option in options)
 
 
 def never_stepped(facts: Facts) -> Iterator[tuple[Instance, Event]]:
