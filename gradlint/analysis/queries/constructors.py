@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gradlint.analysis.queries import precision
 from gradlint.analysis.syntax.sites import Evidence
+from gradlint.analysis.torch import effects
 from gradlint.analysis.torch.factories import is_uninitialised
 from gradlint.analysis.torch.flow import is_filled_by_a_kernel, made_by
 from gradlint.analysis.torch.shapes import is_basic_index
@@ -22,6 +23,7 @@ from gradlint.analysis.trace.data import (
     Data,
     leaves,
 )
+from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import consumers, nearest
 from gradlint.analysis.trace.values import UNKNOWN, Const, Seq
 
@@ -100,6 +102,19 @@ def harmful_use(made: Data) -> Evidence | None:
     is_constant = _is_exact(made) and not made.flags & INPUT
     harm = _Harm(holds, is_moved, _is_exact(made), is_constant)
     return nearest(made, _still_fixed, harm)
+
+
+def waits_for_a_cast(facts: Facts, made: Data) -> bool:
+    """Whether a Module moves it, so that only its dtype is fixed, and nothing here has another."""
+    is_moved = made.context.in_module_forward and nearest(made, _still_fixed, _is_move)
+    return bool(is_moved) and not is_widened(made) and not facts.once(_leaves_float32)
+
+
+def _leaves_float32(facts: Facts) -> bool:
+    if facts.gradchecks or any(event.kind == effects.CAST for event in facts.events):
+        return True
+    others = dtypes.FLOATS - {"float32"}
+    return any(step.kind == TENSOR and step.dtype in others for step in facts.operations)
 
 
 def _is_move(data: Data) -> bool:

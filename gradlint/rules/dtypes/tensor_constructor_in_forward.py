@@ -40,6 +40,8 @@ class TensorConstructorInForward(Rule):
     - Empty sentinels, and `Tensor(t)` of a tensor.
     - Uninitialised tensors and constants that are cast afterwards.
     - Constants, lengths and noise that are moved to a device, and then only used in arithmetic.
+    - Whatever a Module moves to a device, in a file that has no gradcheck, no cast of a model and
+      no float tensor other than float32.
     - A constant that is moved and returned, such as a zero loss.
     - Constants that are only copied into another tensor, as in `flag.copy_(torch.Tensor([1]))`.
     - A tensor that is not seen to be returned, or to meet a layer or a tensor from the input.
@@ -67,7 +69,7 @@ class TensorConstructorInForward(Rule):
             if _loses_nothing(made):
                 continue
             harm = constructors.harmful_use(made)
-            if harm is None:
+            if harm is None or constructors.waits_for_a_cast(facts, made):
                 continue
             yield self.finding(
                 made.site,
