@@ -13,10 +13,20 @@ from gradlint.analysis.queries.ordering import Moment
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import autograd, effects, uses
-from gradlint.analysis.trace.data import ARRAY, META, NUMBER, Data, tensors_then
+from gradlint.analysis.trace.classes import Class
+from gradlint.analysis.trace.data import (
+    ARRAY,
+    META,
+    NUMBER,
+    TENSOR,
+    Data,
+    alternatives,
+    tensors_then,
+)
 from gradlint.analysis.trace.events import PASS, Block, Event
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import attribute_read, reach
+from gradlint.analysis.trace.values import UNKNOWN, Const, Map, Ref, Seq, Value
 
 _GATHERING = frozenset(("add", "sub", "cat", "setitem"))
 _CARRYING = _GATHERING | {"mul", "div", "join", "escape"}
@@ -98,10 +108,26 @@ def graph_kept(keep: Keep, given: Moment) -> list[Data]:
         return []
 
     def parents(step: Data) -> Iterator[Data]:
+        if _is_one_of_several_results(step):
+            return iter(())
         found = step.inputs if _is_a_models_field(step) else autograd.parents(step, known)
         return (each for each in found if is_in(each, keep.turn))
 
     return list(reach((value for value in keep.values if is_in(value, keep.turn)), parents))
+
+
+def _is_one_of_several_results(step: Data) -> bool:
+    """Whether it is taken from a tuple or a dict that may also hold counts, indexes and scores."""
+    is_an_item = step.op == "getitem" and type(step.argument(1)) is Const
+    return is_an_item and any(map(_may_be_a_bundle, alternatives(step.operand or UNKNOWN)))
+
+
+def _may_be_a_bundle(value: Value) -> bool:
+    if type(value) is not Data:
+        return type(value) in (Seq, Map, Ref)
+    is_ours = value.layer is None or type(value.layer.cls) is Class
+    is_unread = value.op == "module" and is_ours and type(value.detail) is not autograd.Passage
+    return value.kind != TENSOR and (value.op == "call" or is_unread)
 
 
 def _is_a_models_field(step: Data) -> bool:

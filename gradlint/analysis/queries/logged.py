@@ -11,6 +11,7 @@ from gradlint.analysis.queries.kept import Keep
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import autograd, effects
 from gradlint.analysis.torch.tables import ops
+from gradlint.analysis.trace.conditions import identity
 from gradlint.analysis.trace.data import ARRAY, GRADIENT, META, NUMBER, Data, tensors_then
 from gradlint.analysis.trace.events import Block, Event
 from gradlint.analysis.trace.facts import Facts
@@ -36,10 +37,11 @@ def kept_graphs(facts: Facts) -> Iterator[KeptGraph]:
     if not by_turn:
         return
     freezes = any(e.kind == effects.FREEZE and not is_constant(e.value, True) for e in facts.events)
-    live = cache(lambda backward: _requiring_grad(backward, freezes))
+    # Two reads of `result["loss"]` are one tensor.
+    live = cache(lambda backward: set(map(identity, _requiring_grad(backward, freezes))))
     for keep in kept.keeps(facts):
         for backward in by_turn.get(keep.turn, ()):
-            if live(backward).isdisjoint(kept.graph_kept(keep, backward)):
+            if live(backward).isdisjoint(map(identity, kept.graph_kept(keep, backward))):
                 continue
             site = kept.site_of(keep)
             if site is not None and not _may_be_trained(keep, reached):

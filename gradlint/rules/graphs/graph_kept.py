@@ -36,7 +36,7 @@ class GraphKept(Rule):
     - Totals and lists that a backward goes through, and steps that pass `retain_graph`.
     - A total or a list that each step makes anew, and a key that each step overwrites.
     - Tensors that are kept for their `.grad`, with `retain_grad()`.
-    - Tensors that pass through code that is not followed.
+    - Tensors that pass through code that is not followed, and what it returns beside the loss.
 
     ## Fix
     Safe: adds `.detach()`, which keeps the value a tensor and does not wait for the GPU. There is
@@ -52,7 +52,7 @@ class GraphKept(Rule):
             holder = "total" if type(found.keep.moment) is Data else "list"
             yield self.finding(
                 found.place,
-                f"this {holder} keeps the graph of every training step",
+                f"this {holder} keeps the graph nodes of every training step until it is dropped",
                 remedy="keep the tensor's detach() or item()",
                 evidence=[
                     Evidence(found.backward.site, "the step has no more use for its graph"),
