@@ -53,6 +53,14 @@ def is_private(facts: Facts, found: Overwrite, name: str) -> bool:
     return is_unshared and not any(_is_kept(facts, each, name) for each in views)
 
 
+def passes_a_module(facts: Facts, found: Overwrite) -> bool:
+    """Whether a Module gives or takes the tensor, or a view of it, so that its hooks see it."""
+    tensors = [found.owner, *_views(facts, found, is_repeated=True)]
+    steps = (step for each in tensors for step in (each, *each.users))
+    is_returned = found.owner.context.owner is not found.write.context.owner
+    return is_returned or any(step.layer is not None or step.op == "module" for step in steps)
+
+
 def _changes_a_given_tensor(write: Data) -> bool:
     calls, target = write.context.calls, aliasing.written_by(write)
     owners = paths.sure_owners(target) if target else ()

@@ -42,10 +42,12 @@ class InplaceOnSaved(Rule):
     - A dropout at rate 0 or in eval mode, ops in a checkpoint, and fused optimizers.
 
     ## Fix
-    Writes `y = y + x`, drops `inplace=True`, or puts `y = y.clone()` before the change. Unsafe: a
-    hook that holds the tensor no longer sees the change. Offered where:
+    Writes `y = y + x`, drops `inplace=True`, or puts `y = y.clone()` before the change. Unsafe:
+    code out of sight that holds the tensor no longer sees the change. Offered where:
     - on every path, the tensor was made in this function and grad mode;
     - no other name, view or list has it;
+    - no Module gives or takes it, or else no forward hook is registered in this file, in one that
+      uses the class, or on a layer of that name;
     - for `y = y + x`, the dtype of `x` follows the model's or `x` is a number;
     - for a layer or function, its result is used, or it stands in a `Sequential` after the op that
       made the tensor;

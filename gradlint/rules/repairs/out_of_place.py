@@ -14,7 +14,7 @@ from gradlint.analysis.torch.tables.saving import IN_PLACE_FLAGS
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import reach
-from gradlint.rules.repairs import editing
+from gradlint.rules.repairs import editing, hooks
 from gradlint.sources.edits import Edit, Fix
 
 _OPERATORS = {
@@ -27,6 +27,12 @@ _OPERATORS = {
 
 def rewrite(facts: Facts, found: list[Overwrite]) -> Fix | None:
     """`found` holds all that one change spoils."""
+    fix = _rewrite(facts, found)
+    is_shown = fix is not None and any(privacy.passes_a_module(facts, each) for each in found)
+    return hooks.unless_hooked(facts, fix, found[0].write) if is_shown else fix
+
+
+def _rewrite(facts: Facts, found: list[Overwrite]) -> Fix | None:
     write = found[0].write
     # Under `no_grad`, a new tensor would lose the graph.
     if write is not found[0].op or write.context.switch is not found[0].owner.context.switch:
