@@ -37,6 +37,8 @@ class CheckpointDropsGradient(Rule):
     layer that feeds it, adds a forward hook that makes the layer's output require grad. Unsafe: the
     layers are then trained. Offered where:
     - all code in the checkpoint is followed, and none changes a tensor in place;
+    - it does the same when it runs again: it reads no variable, attribute or container that the
+      file changes outside a constructor, and the mode and the random state are as they were;
     - its inputs are not changed later, and its results go to one backward at most;
     - what comes to require grad is used only by ops that allow for that, and no Module keeps it.
 

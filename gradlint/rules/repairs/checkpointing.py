@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.queries import checkpointed, demands, learning, subjects
+from gradlint.analysis.queries import checkpointed, demands, learning, recomputation, subjects
 from gradlint.analysis.queries.checkpointed import DroppedGradient
 from gradlint.analysis.syntax import order
 from gradlint.analysis.torch.checkpoints import Reentrant
@@ -31,6 +31,9 @@ def keep_gradient(facts: Facts, found: DroppedGradient) -> Fix | None:
     if any(_writes_in_place(facts, each) for each in (step, *facts.runs_of(step))):
         return None
     if not all(_may_gain_a_graph(facts, each) for each in facts.runs_of(step)):
+        return None
+    # The backward runs the code again, which it never did before.
+    if any(recomputation.may_differ(facts, each) for each in (step, *facts.runs_of(step))):
         return None
     if step.site.source is facts.source:
         return editing.whole("pass use_reentrant=False", [_switch(facts, step)], safe=False)
