@@ -43,8 +43,9 @@ class DtypeMismatch(Rule):
 
     ## Fix
     Unsafe: casts the argument at fault, if every run of that call needs the same cast and
-    the function around it has no other callers. A factory, a plain attribute or a constant in a
-    model gets the fix of GRD302, GRD304 or GRD311.
+    the function around it has no other callers, not even by way of `globals()`, `getattr` or
+    `eval`. A factory, a plain attribute or a constant in a model gets the fix of GRD302, GRD304 or
+    GRD311.
     """
 
     code = "GRD309"
