@@ -1,6 +1,6 @@
 """Where things live in torch and the libraries around it."""
 
-from gradlint.analysis.torch.tables import dtypes, layers, ops
+from gradlint.analysis.torch.tables import cuts, dtypes, layers, ops
 from gradlint.analysis.torch.tables.words import words
 
 ALIASES = {
@@ -45,6 +45,12 @@ STAR_IMPORTS = {
     ),
     "torch.nn": words("Module Parameter").union(layers.LAYERS, layers.CONTAINERS),
     "torch.nn.functional": _FUNCTIONAL,
+    "torch.distributions": cuts.REPARAMETERISED.union(
+        cuts.WRAPPING_DISTRIBUTIONS, words("Bernoulli Categorical OneHotCategorical")
+    ),
+    "torch.distributions.normal": words("Normal"),
+    "torch.distributions.multivariate_normal": words("MultivariateNormal"),
+    "torch.distributions.categorical": words("Categorical"),
     "torch.autograd": words("Function Variable grad gradcheck gradgradcheck"),
     "torch.autograd.gradcheck": words("gradcheck gradgradcheck"),
 }
