@@ -145,3 +145,27 @@ def test_a_model_from_a_factory_in_another_file_is_followed(program):
     """
     nets = "def build():\n    return nn.Sequential(nn.Linear(4, 3), nn.Dropout())"
     assert program.codes(text, nets=nets) == ["GRD406"]
+
+
+@pytest.mark.parametrize(
+    ("change", "codes"),
+    [
+        ("pass", ["GRD802"]),
+        ("setattr(model, name, head)", []),
+        ("model.add_module(name, head)", []),
+        ("model._modules[name] = head", []),
+    ],
+)
+def test_a_head_may_be_replaced_under_a_computed_name(program, change, codes):
+    text = f"""
+    import torchvision
+    class Classifier(nn.Module):
+        def __init__(self, name, head):
+            super().__init__()
+            self.body = model = torchvision.models.resnet18()
+            {change}
+        def forward(self, x):
+            return self.body(x)
+    F.nll_loss(Classifier(name, head)(x), labels).backward()
+    """
+    assert program.codes(text) == codes

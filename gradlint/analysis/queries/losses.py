@@ -30,10 +30,10 @@ def is_made_up(data: Data) -> bool:
 
 
 def may_be_replaced(origin: Data) -> bool:
-    """Whether a forward hook may return something else in its place."""
+    """Whether a forward hook may return something else, or another layer may have its place."""
     module = origin.layer or origin.context.owner
     around = modules.with_holders(module) if module else []
-    return any("register_forward_hook" in each.methods for each in around)
+    return any({"register_forward_hook", modules.REFITTED} & each.methods for each in around)
 
 
 def is_seen_elsewhere(facts: Facts, loss: Data, activation: Data) -> bool:

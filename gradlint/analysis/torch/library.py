@@ -32,9 +32,9 @@ from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.context import Context
 from gradlint.analysis.trace.data import FROM_INPUT, META, MODULE, NUMBER, TENSOR, Data
-from gradlint.analysis.trace.events import CONSTRUCTOR, ESCAPE
+from gradlint.analysis.trace.events import ESCAPE
 from gradlint.analysis.trace.names import Name, dotted_name
-from gradlint.analysis.trace.values import CHILDREN, Func, Instance, Method, Seq, Value, as_text
+from gradlint.analysis.trace.values import Func, Instance, Method, Seq, Value, as_text
 
 if TYPE_CHECKING:
     from gradlint.analysis.torch.machine import TorchMachine
@@ -109,6 +109,7 @@ class Torch:
         if owner.is_module:
             if name == "_modules" and not self.m.context.role:
                 geometry.alter(self.m, modules.family(owner))  # a way to replace a layer
+                modules.note_unnamed_layer(self.m, owner)
             return module_methods.get_attribute(self.m, owner, name, site)
         return Method(owner, name) if training.has_method(owner, name) else None
 
@@ -124,10 +125,8 @@ class Torch:
 
     def add_items(self, container: Instance, items: Seq) -> bool:
         if container.is_module:
-            is_built = all(block.kind != CONSTRUCTOR for block in self.m.context.block.outwards())
-            if is_built and not items.exact and CHILDREN not in container.store:
-                # Under a name that is not known, it may take another layer's place.
-                geometry.alter(self.m, modules.family(container))
+            if not items.exact:
+                modules.note_unnamed_layer(self.m, container)
             modules.add_children(self.m, container, items.items, exact=items.exact)
             for layer in (item for item in items.items if type(item) is Instance):
                 modules.note_attached(self.m, container, [layer], layer.site)

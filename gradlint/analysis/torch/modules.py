@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.python import calls, containers, instances, joins, mutation
 from gradlint.analysis.syntax.sites import Site
-from gradlint.analysis.torch import casts, effects
+from gradlint.analysis.torch import casts, effects, geometry
 from gradlint.analysis.torch.tables import dtypes
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.classes import Class
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 # Among a Module's `methods`: it has been put in a wrapper that holds it as `module`.
 WRAPPED = "<wrapped>"
+# Also among them: a layer may have taken another's place, under a name that is not known.
+REFITTED = "<refitted>"
 # The event of a module that gets a layer, its `value`, after it was built.
 ATTACH = "attach"
 # The event of a module that goes into DistributedDataParallel. `value` is whether that may allow
@@ -120,6 +122,15 @@ def note_attached(m: TorchMachine, module: Instance, added: Iterable[Value], sit
             m.emit(ATTACH, module, site, layer)
 
 
+def note_unnamed_layer(m: TorchMachine, module: Instance) -> None:
+    """Outside the module's own constructor, it may take the place of one that is there."""
+    blocks = m.context.block.outwards()
+    is_built = not any(each.kind == CONSTRUCTOR and each.site == module.site for each in blocks)
+    if is_built and (CHILDREN not in module.store or REFITTED in module.methods):
+        module.methods.add(REFITTED)
+        geometry.alter(m, family(module))
+
+
 def _note_new_layer(module: Instance) -> None:
     """What was summarised of a module, and of those that hold it, may no longer be true."""
     for each in with_holders(module):
@@ -153,6 +164,8 @@ def register_by_name(m: TorchMachine, module: Instance, method: str, arguments: 
     keyword = {"register_buffer": "tensor", "register_parameter": "param"}.get(method, "module")
     value = arguments.get(1, keyword) or UNKNOWN
     if keyword == "module":
+        if name is None:
+            note_unnamed_layer(m, module)
         add_children(m, module, [value], exact=name is not None and name not in module.store)
         note_attached(m, module, [value], arguments.site)
     else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.python import calls
 from gradlint.analysis.syntax.bindings import imported_callee
-from gradlint.analysis.torch import effects, layers, models
+from gradlint.analysis.torch import effects, layers, models, modules
 from gradlint.analysis.torch.classes import is_outside_layer
 from gradlint.analysis.torch.tables import zoo
 from gradlint.analysis.torch.tables.zoo import Family
@@ -75,7 +75,7 @@ def follows_mode(model: Instance) -> str:
     family = _family_of(model)
     if family is None:
         return ""
-    keeps_its_head = family.head not in model.store
+    keeps_its_head = family.head not in model.store and modules.REFITTED not in model.methods
     return family.follows_mode or (zoo.DROPOUT if family.head_drops and keeps_its_head else "")
 
 

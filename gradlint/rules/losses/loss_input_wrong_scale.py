@@ -40,7 +40,8 @@ class LossInputWrongScale(Rule):
     - Any computation on the way, such as a `log`, and values that differ between paths.
     - `nll_loss` that picks out values: with `reduction="none"`, or negated.
     - `kl_div` with `log_target=True`.
-    - A model with a forward hook, which may replace its result.
+    - A model with a forward hook, which may replace its result, or one that is given a layer under
+      a computed name.
     - Made-up numbers, and functions whose names start with `test_`.
     """
 
