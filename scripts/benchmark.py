@@ -10,6 +10,7 @@ import compileall
 import os
 import platform
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,14 @@ ONE_FILE = "timm/models/resnet.py"
 EDITED_LINES = 1000
 SHORT_REPEATS = 3  # runs of under a second are noisier, so each round has several
 # Each edit adds a fault, so the wait ends only when that very text has been analysed.
-FAULT = "\ntorch.autograd.gradcheck(torch.sin, (torch.randn({}, requires_grad=True),))\n"
+# A gradcheck has the file analysed a second time, in depth.
+EDITS = {
+    "gradlint server, edited file": (
+        "GRD101",
+        "\ntorch.autograd.gradcheck(torch.sin, (torch.randn({}, requires_grad=True),))\n",
+    ),
+    "gradlint server, plain edit": ("GRD305", "\ntorch.tensor([{}], requires_grad=True)\n"),
+}
 
 
 class Run(NamedTuple):
@@ -45,8 +53,12 @@ class Command(NamedTuple):
     folder: Path
     repeats: int = 1
     cache: Path | None = None  # without one, gradlint fills an empty cache, as on a first run
+    edits: Path | None = None  # a file that gets a new line before each run
 
     def run(self) -> Run:
+        if self.edits:
+            with self.edits.open("a", encoding="utf-8") as file:
+                file.write("edited = True\n")
         with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as errors:
             environment = {**os.environ, "GRADLINT_CACHE_DIR": str(self.cache or empty)}
             start = time.perf_counter()
@@ -69,7 +81,7 @@ class Command(NamedTuple):
         return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-async def time_edits(file: Path, count: int) -> list[Run]:
+async def time_edits(file: Path, code: str, fault: str, count: int) -> list[Run]:
     """From sending an edit to receiving its diagnostics, with the debounce."""
     client = LanguageClient("benchmark", "1")
     published: asyncio.Queue[types.PublishDiagnosticsParams] = asyncio.Queue()
@@ -84,12 +96,12 @@ async def time_edits(file: Path, count: int) -> list[Run]:
     runs = []
     for version in range(1, count + 1):
         document = types.VersionedTextDocumentIdentifier(version, uri)
-        change = types.TextDocumentContentChangeWholeDocument(text + FAULT.format(version + 1))
+        change = types.TextDocumentContentChangeWholeDocument(text + fault.format(version + 1))
         start = time.perf_counter()
         client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
         answer = await asyncio.wait_for(published.get(), 120)
         runs.append(Run(time.perf_counter() - start))
-        if answer.version != version or "GRD101" not in (d.code for d in answer.diagnostics):
+        if answer.version != version or code not in (d.code for d in answer.diagnostics):
             raise RuntimeError(f"the server did not report the fault of edit {version}")
     await client.shutdown_async(None)
     client.exit(None)
@@ -102,14 +114,18 @@ def line_counts(folder: Path) -> dict[Path, int]:
 
 
 def commands(
-    timm: Path, large: Path | None, edited: Path, tools: dict[str, Path], cache: Path
+    timm: Path, large: Path | None, edited: Path, tools: dict[str, Path], scratch: Path
 ) -> list[Command]:
     flake8 = [tools["flake8"], "--isolated"]
     ruff = [tools["ruff"], "check", "--isolated", "--no-cache"]
+    cache, copy = scratch / "cache", Path(shutil.copytree(timm, scratch / "copy"))
+    after_edit = Command("", [*GRADLINT, "timm"], copy, SHORT_REPEATS, cache)
     listed = [
         Command("gradlint, timm, cold", [*GRADLINT, "timm"], timm),
         Command("flake8, timm", [*flake8, "timm"], timm),
         Command("gradlint, timm, warm", [*GRADLINT, "timm"], timm, SHORT_REPEATS, cache),
+        after_edit._replace(label="gradlint, timm, edited", edits=copy / edited.relative_to(timm)),
+        after_edit._replace(label="gradlint, timm, import edited", edits=copy / ONE_FILE),
         Command("ruff, timm", [*ruff, "timm"], timm, SHORT_REPEATS),
         Command("gradlint, one file", [*GRADLINT, ONE_FILE], timm, SHORT_REPEATS),
         Command("flake8, one file", [*flake8, ONE_FILE], timm, SHORT_REPEATS),
@@ -134,7 +150,8 @@ def measure(
             for command in listed[:: -1 if number % 2 else 1]:
                 if repeat < command.repeats:
                     runs[command.label].append(command.run())
-        runs["gradlint server, edited file"] += asyncio.run(time_edits(edited, SHORT_REPEATS))
+        for label, (code, fault) in EDITS.items():
+            runs[label] += asyncio.run(time_edits(edited, code, fault, SHORT_REPEATS))
         if number == (rounds - 1) // 2:
             for command in once:
                 runs[command.label].append(command.run())
@@ -162,15 +179,21 @@ class Figure(NamedTuple):
 def figures(runs: dict[str, list[Run]], size_ratio: float) -> list[Figure]:
     """`size_ratio` is the lines of transformers over those of timm."""
     median = {label: statistics.median(r.seconds for r in each) for label, each in runs.items()}
-    cold, flake8 = median["gradlint, timm, cold"], median["flake8, timm"]
-    one_file = median["gradlint, one file"] / median["flake8, one file"]
-    edit = median["gradlint server, edited file"] / median["flake8, edited file"]
+    cold = median["gradlint, timm, cold"]
+
+    def speed(name: str, ours: str, at_least: float | None = None, theirs: str = "timm") -> Figure:
+        ratio = median[f"flake8, {theirs}"] / median[ours]
+        return Figure(f"{name}: times as fast as flake8", ratio, at_least)
+
     found = [
-        Figure("timm, cold: times as fast as flake8", flake8 / cold, at_least=1.2),
-        Figure("timm, warm: times as fast as flake8", flake8 / median["gradlint, timm, warm"], 20),
+        speed("timm, cold", "gradlint, timm, cold", 1.5),
+        speed("timm, warm", "gradlint, timm, warm", 60),
+        speed("timm, one model file edited", "gradlint, timm, edited", 25),
+        speed("timm, a much-imported file edited", "gradlint, timm, import edited"),
+        speed("One file, cold", "gradlint, one file", 1, "one file"),
+        speed("Server, a gradcheck added", "gradlint server, edited file", 3, "edited file"),
+        speed("Server, a plain edit", "gradlint server, plain edit", 3, "edited file"),
         Figure("timm, cold: time over ruff's", cold / median["ruff, timm"]),
-        Figure("One file, cold: time over flake8's", one_file, at_most=2),
-        Figure("Edit to diagnostics: time over flake8's", edit, at_most=1),
     ]
     if torchfix := median.get("TorchFix, timm"):
         found.insert(1, Figure("timm, cold: times as fast as TorchFix", torchfix / cold, 15))
@@ -230,8 +253,8 @@ def main() -> int:
     edited = min((file for file in models if models[file] >= EDITED_LINES), key=models.__getitem__)
     torchfix = tools.get("torchfix")
     once = [Command("TorchFix, timm", [torchfix, "timm"], timm)] if torchfix else []
-    with tempfile.TemporaryDirectory() as cache:
-        listed = commands(timm, large, edited, tools, Path(cache))
+    with tempfile.TemporaryDirectory() as scratch:
+        listed = commands(timm, large, edited, tools, Path(scratch))
         runs = measure(listed, once, edited, options.rounds)
 
     sizes = {"timm": sum(lines.values())}
