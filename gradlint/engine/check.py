@@ -142,9 +142,10 @@ class _FileCheck:
         facts = analysis.analyse(source, self._reader, settings.source_roots, settings.module_bases)
         facts.torch_version = settings.torch_version
         for code in sorted(self._codes - ran - {WATCH_ONLY}):
-            seen = set()
+            rule, seen = all_rules()[code], set()
             try:
-                for diagnostic in all_rules()[code].load()().check(facts):
+                found = rule.load()().check(facts) if rule.may_find_something(facts) else ()
+                for diagnostic in found:
                     if diagnostic.site.source is source and diagnostic.site.node not in seen:
                         seen.add(diagnostic.site.node)
                         findings.append(place(code, diagnostic))

@@ -29,13 +29,16 @@ class Diagnostic:
 class Rule:
     """Base of all rules. A subclass's docstring is its page in the manual.
 
-    The catalogue reads `code`, `name` and `opt_in` without importing the module, so they are
-    literals.
+    The catalogue reads `code`, `name`, `opt_in` and `reads` without importing the module, so they
+    are literals.
     """
 
     code: ClassVar[str]
     name: ClassVar[str]
     opt_in: ClassVar[bool] = False
+    # Lists of `Facts`, one of which holds the start of each finding. Where all are empty, the rule
+    # is not even imported.
+    reads: ClassVar[str] = ""
     # The rules whose finding at the same place is about the same fault, and stands instead.
     gives_way_to: ClassVar[tuple[str, ...]] = ()
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from gradlint.analysis.trace.facts import Facts
     from gradlint.rules.base import Rule
 
 NOT_CHECKED = "GRD001"
@@ -31,6 +32,7 @@ _FOLDER = Path(__file__).parent
 _CODE = re.compile(r'^    code = "(GRD\d{3})"', re.MULTILINE)
 _NAME = re.compile(r'^    name = "([a-z0-9-]+)"', re.MULTILINE)
 _OPT_IN = re.compile(r"^    opt_in = True\b", re.MULTILINE)
+_READS = re.compile(r'^    reads = "([a-z_ ]+)"', re.MULTILINE)
 
 
 class RuleInfo(NamedTuple):
@@ -38,6 +40,7 @@ class RuleInfo(NamedTuple):
     name: str
     opt_in: bool
     file: Path
+    reads: tuple[str, ...] = ()
 
     @property
     def docstring(self) -> str:
@@ -62,6 +65,9 @@ class RuleInfo(NamedTuple):
         parts += ["`gradlint watch` sees it too, in a real run." * (self.code in WATCHED), body]
         return "\n\n".join(filter(None, parts)) + "\n"
 
+    def may_find_something(self, facts: Facts) -> bool:
+        return not self.reads or any(getattr(facts, name) for name in self.reads)
+
     def load(self) -> type[Rule]:
         return _load(self.file, self.code)
 
@@ -75,7 +81,8 @@ def all_rules() -> dict[str, RuleInfo]:
             continue
         text = file.read_text(encoding="utf-8")
         if (code := _CODE.search(text)) and (name := _NAME.search(text)):
-            rules.append(RuleInfo(code[1], name[1], bool(_OPT_IN.search(text)), file))
+            reads = tuple(" ".join(_READS.findall(text)).split())
+            rules.append(RuleInfo(code[1], name[1], bool(_OPT_IN.search(text)), file, reads))
     return {rule.code: rule for rule in sorted(rules)}
 
 

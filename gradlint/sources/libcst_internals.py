@@ -18,9 +18,8 @@ NODE_MARKER = "_visit_and_replace_children"
 # Their validation finds syntax errors that the grammar lets through.
 _STILL_VALIDATED = (cst.ConcatenatedString, cst.Try, cst.ImportFrom, cst.Parameters)
 _SHARED = (cst.SimpleWhitespace, cst.Newline)
-_NODES = [
-    each for each in vars(cst).values() if isinstance(each, type) and issubclass(each, cst.CSTNode)
-]
+# For an abstract base, `issubclass` would ask every subclass in turn.
+_NODES = [each for each in vars(cst).values() if cst.CSTNode in getattr(each, "__mro__", ())]
 _THAWING = ("__setattr__", "__delattr__")
 _BETWEEN_TOKENS = re.compile(r"(?:[ \t\f\n]+|\\\n|#[^\n]*)*")
 _TRIVIA = frozenset({cst.SimpleWhitespace, cst.Comment, cst.Newline})

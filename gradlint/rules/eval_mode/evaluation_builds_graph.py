@@ -48,6 +48,7 @@ class EvaluationBuildsGraph(Rule):
 
     code = "GRD408"
     name = "evaluation-builds-graph"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in recording.recordings(facts):

@@ -48,6 +48,7 @@ class EvaluationWithoutNoGrad(Rule):
     code = "GRD410"
     name = "evaluation-without-no-grad"
     opt_in = True
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in recording.recordings(facts):

@@ -54,6 +54,7 @@ class TrainedInEvalMode(Rule):
 
     code = "GRD407"
     name = "trained-in-eval-mode"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         trained: set[Instance] = set()

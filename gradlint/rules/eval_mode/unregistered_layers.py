@@ -47,6 +47,7 @@ class UnregisteredLayers(Rule):
 
     code = "GRD405"
     name = "unregistered-layers"
+    reads = "plain_containers"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for assignment, layers in facts.plain_containers:

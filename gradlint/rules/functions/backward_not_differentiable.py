@@ -37,6 +37,7 @@ class BackwardNotDifferentiable(Rule):
 
     code = "GRD212"
     name = "backward-not-differentiable"
+    reads = "gradchecks applied"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for site, applied, second in second_order.second_derivatives(facts):

@@ -40,6 +40,7 @@ class CtxAttributeUnset(Rule):
 
     code = "GRD211"
     name = "ctx-attribute-unset"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

@@ -39,6 +39,7 @@ class CustomOpContract(Rule):
 
     code = "GRD213"
     name = "custom-op-contract"
+    reads = "custom_ops"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for op in facts.custom_ops.values():

@@ -58,6 +58,7 @@ class FunctionNotApplied(Rule):
 
     code = "GRD202"
     name = "function-not-applied"
+    reads = "function_uses"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for use in facts.function_uses:

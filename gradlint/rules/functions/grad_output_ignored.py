@@ -41,6 +41,7 @@ class GradOutputIgnored(Rule):
 
     code = "GRD208"
     name = "grad-output-ignored"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

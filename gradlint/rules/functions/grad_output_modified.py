@@ -54,6 +54,7 @@ class GradOutputModified(Rule):
 
     code = "GRD207"
     name = "grad-output-modified"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

@@ -54,6 +54,7 @@ class GradientCount(Rule):
 
     code = "GRD203"
     name = "gradient-count"
+    reads = "functions function_uses"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

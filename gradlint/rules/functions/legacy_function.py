@@ -72,6 +72,7 @@ class LegacyFunction(Rule):
 
     code = "GRD201"
     name = "legacy-function"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

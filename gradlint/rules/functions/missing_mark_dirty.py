@@ -48,6 +48,7 @@ class MissingMarkDirty(Rule):
 
     code = "GRD206"
     name = "missing-mark-dirty"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

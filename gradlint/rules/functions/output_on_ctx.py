@@ -43,6 +43,7 @@ class OutputOnCtx(Rule):
 
     code = "GRD204"
     name = "output-on-ctx"
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

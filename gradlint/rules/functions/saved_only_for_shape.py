@@ -36,6 +36,7 @@ class SavedOnlyForShape(Rule):
     code = "GRD209"
     name = "saved-only-for-shape"
     opt_in = True
+    reads = "functions"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for function in facts.functions:

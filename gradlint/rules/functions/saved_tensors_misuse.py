@@ -55,6 +55,7 @@ class SavedTensorsMisuse(Rule):
 
     code = "GRD205"
     name = "saved-tensors-misuse"
+    reads = "functions sightings"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for misuse in misuses(facts):

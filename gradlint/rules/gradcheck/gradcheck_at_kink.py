@@ -38,6 +38,7 @@ class GradcheckAtKink(Rule):
 
     code = "GRD103"
     name = "gradcheck-at-kink"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_pass(facts):

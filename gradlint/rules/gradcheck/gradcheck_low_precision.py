@@ -44,6 +44,7 @@ class GradcheckLowPrecision(Rule):
 
     code = "GRD101"
     name = "gradcheck-low-precision"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_pass(facts):

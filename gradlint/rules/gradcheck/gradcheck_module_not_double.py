@@ -41,6 +41,7 @@ class GradcheckModuleNotDouble(Rule):
 
     code = "GRD102"
     name = "gradcheck-module-not-double"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_pass(facts):

@@ -35,6 +35,7 @@ class GradcheckNothingToCheck(Rule):
 
     code = "GRD105"
     name = "gradcheck-nothing-to-check"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_run(facts):

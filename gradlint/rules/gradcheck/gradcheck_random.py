@@ -36,6 +36,7 @@ class GradcheckRandom(Rule):
 
     code = "GRD104"
     name = "gradcheck-random"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_pass(facts):

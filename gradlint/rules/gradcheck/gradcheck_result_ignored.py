@@ -33,6 +33,7 @@ class GradcheckResultIgnored(Rule):
 
     code = "GRD106"
     name = "gradcheck-result-ignored"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in facts.gradchecks:

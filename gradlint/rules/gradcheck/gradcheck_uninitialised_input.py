@@ -35,6 +35,7 @@ class GradcheckUninitialisedInput(Rule):
 
     code = "GRD107"
     name = "gradcheck-uninitialised-input"
+    reads = "gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for check in checks.meant_to_pass(facts):

@@ -46,6 +46,7 @@ class GraphKept(Rule):
 
     code = "GRD513"
     name = "graph-kept"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in logged.kept_graphs(facts):

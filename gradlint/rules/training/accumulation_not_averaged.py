@@ -38,6 +38,7 @@ class AccumulationNotAveraged(Rule):
     code = "GRD710"
     name = "accumulation-not-averaged"
     opt_in = True
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in accumulation.accumulations(facts):

@@ -41,6 +41,7 @@ class ClippingHasNoEffect(Rule):
 
     code = "GRD704"
     name = "clipping-has-no-effect"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for idle in {each.clip.site: each for each in clipping.idle_clips(facts)}.values():

@@ -48,6 +48,7 @@ class GradientsNeverCleared(Rule):
 
     code = "GRD701"
     name = "gradients-never-cleared"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for repeat in steps.repeats(facts):

@@ -45,6 +45,7 @@ class ParameterGetsNoGradient(Rule):
 
     code = "GRD709"
     name = "parameter-gets-no-gradient"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for layer, distribute in unused_layers.unused_layers(facts):

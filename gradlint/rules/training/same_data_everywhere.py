@@ -47,6 +47,7 @@ class SameDataEverywhere(Rule):
 
     code = "GRD708"
     name = "same-data-everywhere"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in loaders.repetitions(facts):

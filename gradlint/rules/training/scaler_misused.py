@@ -79,6 +79,7 @@ class ScalerMisused(Rule):
 
     code = "GRD705"
     name = "scaler-misused"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         reported = set()

@@ -44,6 +44,7 @@ class SchedulerMisplaced(Rule):
 
     code = "GRD703"
     name = "scheduler-misplaced"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         misfits: list[tuple[Event, Diagnostic]] = []

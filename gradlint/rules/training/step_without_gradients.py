@@ -38,6 +38,7 @@ class StepWithoutGradients(Rule):
 
     code = "GRD702"
     name = "step-without-gradients"
+    reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for clear, step, backward in idle_steps.idle_steps(facts):
