@@ -26,13 +26,18 @@ def analyse(
 ) -> Facts:
     """Interpret one file. Other files are read through `reader`, and only on demand."""
     project = Project(source, reader, source_roots)
-    facts = Facts(source, project)
-    leads = FileRun(_machine(facts, module_bases, observe), Leads()).run()
-    if leads.to_gradcheck or leads.to_training:
-        # The first run has shown which definitions deserve a deep one.
+
+    def run(known: Leads) -> tuple[Facts, Leads]:
         facts = Facts(source, project)
-        FileRun(_machine(facts, module_bases, observe), leads).run()
-    return facts
+        return facts, FileRun(_machine(facts, module_bases, observe), known).run()
+
+    facts, leads = run(Leads())
+    if leads.is_partial:
+        facts, leads = run(leads)
+        if leads.to_gradcheck | leads.to_training <= {source.tree}:
+            return facts
+    # The run has shown which definitions deserve a deep one.
+    return run(leads)[0] if leads.to_gradcheck or leads.to_training else facts
 
 
 def _machine(facts: Facts, module_bases: frozenset[str], observe: bool) -> TorchMachine:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class Source:
     cells: Sequence[Cell] = ()
     broken_cells: Sequence[SourceError] = ()
     memo: dict[object, Any] = field(default_factory=dict)
-    _homes: dict[int, int] = field(default_factory=dict)
+    _last_home: int = 0
 
     @classmethod
     def from_text(cls, text: str, path: Path) -> Source:
@@ -167,14 +167,12 @@ class Source:
         return start + self._piece_starts[index], end + self._piece_starts[index]
 
     def _piece_of(self, node: cst.CSTNode) -> int:
-        """Pieces are measured until one has the node."""
-        if id(node) not in self._homes:
-            for index, piece in enumerate(self.pieces):
-                if piece.is_parsed and id(piece.tree) not in self._homes:
-                    self._homes.update(dict.fromkeys(piece.spans, index))
-                    if id(node) in self._homes:
-                        break
-        return self._homes[id(node)]
+        """Pieces are measured until one has the node, which is often where the last one was."""
+        for index in chain([self._last_home], range(len(self.pieces))):
+            if self.pieces[index].is_parsed and node in self.pieces[index].spans:
+                self._last_home = index
+                return index
+        raise KeyError(node)
 
     @cached_property
     def _piece_starts(self) -> list[int]:

@@ -4,8 +4,6 @@ libcst's own positions are slow, and measure the code it regenerates, which lose
 Here the tree's tokens are matched against the real text, and whitespace is never trusted.
 """
 
-from collections.abc import Iterator
-
 import libcst as cst
 
 from gradlint.sources.libcst_internals import Tokens
@@ -16,9 +14,8 @@ class Spans:
         tokens = Tokens(tree, text)
         self._starts, self._ends, self._owned = tokens.starts, tokens.ends, tokens.owned
 
-    def __iter__(self) -> Iterator[int]:
-        """The `id` of each node."""
-        return iter(self._owned)
+    def __contains__(self, node: cst.CSTNode) -> bool:
+        return id(node) in self._owned
 
     def outer(self, node: cst.CSTNode) -> tuple[int, int]:
         return self._offsets(*self._tokens(node))

@@ -36,14 +36,33 @@ def test_the_hosts_interpreter_is_left_as_it_was(workspace):
 
 
 def test_a_failing_rule_is_named_and_the_others_run(workspace, monkeypatch):
-    monkeypatch.setattr(all_rules()["GRD101"].load(), "check", lambda self, facts: 1 / 0)
+    monkeypatch.setattr(all_rules()["GRD901"].load(), "check", lambda self, facts: 1 / 0)
     workspace.write("net.py", DROPOUT)
     outcome = workspace.run("--exit-zero")
     assert outcome.places == ["net.py:7:16: GRD402"]
-    assert "net.py: internal error in rule GRD101: ZeroDivisionError" in outcome.err
+    assert "net.py: internal error in rule GRD901: ZeroDivisionError" in outcome.err
     assert outcome.status == 2
     monkeypatch.undo()
     assert not list(workspace.cache.glob("*.entry"))
+
+
+def test_a_rule_is_not_run_on_a_file_that_lacks_what_it_reads(workspace, monkeypatch):
+    monkeypatch.setattr(all_rules()["GRD101"].load(), "check", lambda self, facts: 1 / 0)
+    assert not check(workspace.write("net.py", DROPOUT)).errors
+    assert check(workspace.write("check.py", FLOAT32_CHECK)).errors
+
+
+def test_a_gradcheck_at_the_top_level_leaves_the_definitions_their_depth(workspace):
+    training = """
+def fit(batches):
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for x in batches:
+        model(x).sum().backward()
+        optimizer.step()
+"""
+    findings = check(workspace.write("both.py", FLOAT32_CHECK + training)).findings
+    assert [finding.code for finding in findings] == ["GRD101", "GRD701"]
 
 
 def test_a_failing_analysis_spares_other_files(workspace, monkeypatch):

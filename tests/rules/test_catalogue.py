@@ -23,6 +23,7 @@ def test_what_is_read_as_text_matches_the_class(code):
     info = all_rules()[code]
     rule = info.load()
     assert (info.code, info.name, info.opt_in) == (rule.code, rule.name, rule.opt_in)
+    assert info.reads == tuple(rule.reads.split())
     assert info.file.stem == info.name.replace("-", "_")
     assert info.docstring == inspect.cleandoc(rule.__doc__)
     assert re.findall(r"^## (.*)", info.docstring, re.M) == SECTIONS + ["Fix"] * info.fixable

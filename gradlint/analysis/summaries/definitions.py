@@ -39,6 +39,8 @@ class Leads:
 
     to_gradcheck: set[cst.CSTNode] = field(default_factory=set)
     to_training: set[cst.CSTNode] = field(default_factory=set)
+    # Those of a run that stopped after the top level say nothing of the definitions.
+    is_partial: bool = False
 
 
 class FileRun:
@@ -56,6 +58,11 @@ class FileRun:
             if defaults.dtype_may_differ(m):
                 m.settings[DTYPE] = UNKNOWN
             self._run_top_level()
+        if self.found.to_gradcheck and not (self.known.to_gradcheck or self.known.to_training):
+            # Another run is certain, and can find the other leads itself. That does not pay for
+            # training, whose top level is too dear to risk running deep twice.
+            self.found.is_partial = True
+            return self.found
         m.trail.log.clear()
         self._widen_globals()
         no_grad, m.context = m.context.no_grad, Context()
