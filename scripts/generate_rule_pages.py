@@ -1,4 +1,4 @@
-"""Write rules/*.md and the README's rule table from the rules' docstrings.
+"""Write the pages and tables of rules/, and the README's table, from the rules' docstrings.
 
 With --check, write nothing and exit 1 if any of them is stale.
 """
@@ -8,24 +8,58 @@ import re
 import sys
 from pathlib import Path
 
-from gradlint.rules.catalogue import all_rules
+from gradlint.rules.catalogue import RuleInfo, all_rules
 
 TABLE = re.compile(r"(?<=<!-- rules:start -->).*?(?=<!-- rules:end -->)", re.DOTALL)
 NOTICE = "<!-- Generated from the rule's docstring by scripts/generate_rule_pages.py. -->\n"
+FAMILIES = {
+    "GRD0": ("The run itself", "a file that cannot be checked, an unused `noqa`"),
+    "GRD1": ("Gradient checks", "a gradcheck in float32, at a kink, or that cannot fail"),
+    "GRD2": ("Custom Functions", "a legacy Function, too few gradients, a misused `ctx`"),
+    "GRD3": ("Dtype and device", "a tensor left on the CPU, a dropped `.to(device)`"),
+    "GRD4": ("Eval mode", "dropout in an evaluation, an `eval()` that is never undone"),
+    "GRD5": ("Graphs", "an in-place write that backward refuses, a loss with no gradient"),
+    "GRD6": ("Numerics", "`sqrt` at zero, `log` of a softmax, an epsilon that is rounded away"),
+    "GRD7": ("The training step", "no `zero_grad()`, a best `state_dict()` that is not copied"),
+    "GRD8": ("Losses and shapes", "a softmax before a cross-entropy, sizes that do not fit"),
+    "GRD9": ("APIs of torch", "a function or argument that torch has removed"),
+}
 
 
-def rule_table() -> str:
-    rows = ["| Code | Name | Reports | Default | Fix |", "|---|---|---|---|---|"]
-    for rule in all_rules().values():
-        cells = (
-            f"[{rule.code}](rules/{rule.code}.md)",
-            rule.name,
-            rule.summary.replace("|", "\\|"),
-            "off" if rule.opt_in else "on",
-            "yes" if rule.fixable else "",
-        )
-        rows.append(f"| {' | '.join(cells)} |")
+def members(prefix: str) -> list[RuleInfo]:
+    return [rule for rule in all_rules().values() if rule.code.startswith(prefix)]
+
+
+def family_table() -> str:
+    rows = ["| Family | Finds, for example | Rules | On by default |", "|---|---|--:|--:|"]
+    for prefix, (title, examples) in FAMILIES.items():
+        anchor = f"{prefix} {title}".lower().replace(" ", "-")
+        rules = members(prefix)
+        on = sum(not rule.opt_in for rule in rules)
+        link = f"[{prefix} {title}](rules/README.md#{anchor})"
+        rows.append(f"| {link} | {examples} | {len(rules)} | {on} |")
     return "\n" + "\n".join(rows) + "\n"
+
+
+def rule_tables() -> str:
+    rows = []
+    for prefix, (title, _) in FAMILIES.items():
+        rows += ["", f"## {prefix} {title}", ""]
+        rows += ["| Code | Name | Reports | Default | Fix |", "|---|---|---|---|---|"]
+        for rule in members(prefix):
+            cells = (
+                f"[{rule.code}]({rule.code}.md)",
+                rule.name,
+                rule.summary.replace("|", "\\|"),
+                "off" if rule.opt_in else "on",
+                "yes" if rule.fixable else "",
+            )
+            rows.append(f"| {' | '.join(cells)} |")
+    return "\n".join(rows) + "\n"
+
+
+def with_table(page: Path, table: str) -> str:
+    return TABLE.sub(lambda _: table, page.read_text(encoding="utf-8"))
 
 
 def wanted_files(root: Path) -> dict[Path, str | None]:
@@ -33,8 +67,8 @@ def wanted_files(root: Path) -> dict[Path, str | None]:
     wanted: dict[Path, str | None] = dict.fromkeys((root / "rules").glob("GRD*.md"))
     for rule in all_rules().values():
         wanted[root / "rules" / f"{rule.code}.md"] = f"{rule.page}\n{NOTICE}"
-    readme = root / "README.md"
-    wanted[readme] = TABLE.sub(lambda _: rule_table(), readme.read_text(encoding="utf-8"))
+    for page, table in (("README.md", family_table()), ("rules/README.md", rule_tables())):
+        wanted[root / page] = with_table(root / page, table)
     return wanted
 
 
@@ -55,7 +89,6 @@ def main() -> int:
         if text is None:
             file.unlink()
         else:
-            file.parent.mkdir(exist_ok=True)
             file.write_text(text, encoding="utf-8", newline="\n")
     return int(arguments.check and bool(stale))
 

@@ -43,13 +43,21 @@ def test_the_pages_are_fresh():
 def test_stale_pages_are_found_and_rewritten(tmp_path):
     (tmp_path / "rules").mkdir()
     (tmp_path / "rules" / "GRD999.md").write_text("gone")
-    readme = tmp_path / "README.md"
-    readme.write_text("before\n<!-- rules:start -->\nold\n<!-- rules:end -->\nafter\n")
+    readme, index = tmp_path / "README.md", tmp_path / "rules" / "README.md"
+    for page in (readme, index):
+        page.write_text("before\n<!-- rules:start -->\nold\n<!-- rules:end -->\nafter\n")
     assert generate("--check", "--root", tmp_path).returncode == 1
     generate("--root", tmp_path)
-    assert {page.stem for page in (tmp_path / "rules").iterdir()} == set(all_rules())
-    lines = readme.read_text().splitlines()
-    assert (lines[0], lines[-1], "old" in lines) == ("before", "after", False)
-    assert re.fullmatch(
-        r"\| \[GRD002]\(rules/GRD002.md\) \| unused-noqa .* off \| yes \|", lines[5]
-    )
+    assert {page.stem for page in (tmp_path / "rules").iterdir()} == {*all_rules(), "README"}
+    for page in (readme, index):
+        lines = page.read_text().splitlines()
+        assert (lines[0], lines[-1], "old" in lines) == ("before", "after", False)
+    assert re.findall(r"^\| \[(GRD\d+)]", index.read_text(), re.M) == list(all_rules())
+    assert re.search(r"\[GRD002]\(GRD002.md\) \| unused-noqa .* off \| yes \|", index.read_text())
+    assert re.search(r"#grd0-the-run-itself\) .* \| 2 \| 1 \|\n", readme.read_text())
+
+
+def test_the_readme_shows_a_real_finding():
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    command = [sys.executable, "-m", "gradlint", "--no-cache", "--output-format=full", "examples"]
+    assert shown in subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout
