@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from gradlint.analysis.python import attributes, expressions, joins
+from gradlint.analysis.python import attributes, class_bodies, expressions, joins
 from gradlint.analysis.syntax import decorator_name
 from gradlint.analysis.syntax.bindings import bound_name, globals_of
 from gradlint.analysis.syntax.project import code_in
@@ -132,6 +132,10 @@ def _on_demand(m: Machine, scope: Scope, name: str) -> Value | None:
             return UNKNOWN
     elif (scope, name) in m.evaluating:
         return None  # in a class body, `f = f` reads the global
+    elif type(statements[-1]) is not cst.FunctionDef:
+        class_bodies.run_once(m, scope.owner)
+        if name in store:
+            return store[name]
     m.evaluating.add((scope, name))
     value: Value | None = None
     with m.elsewhere(scope):

@@ -43,6 +43,7 @@ class Class(Value):
         self.lineage: list[Class] = [self, *reversed(dict.fromkeys(reversed(ancestors)))]
         del self.lineage[_MAX_ANCESTORS:]
         self.outside: list[Value] = list(dict.fromkeys(outside))
+        self.is_body_run = False
         # What the library makes of it.
         self.is_function = False
         self.is_module = False
