@@ -56,6 +56,8 @@ class Modes:
                 owner = modes.mode_owner(layer) if layer else None
                 if layer is None or owner is None:
                     continue
+                if modes.is_off_by_default(layer) or modes.is_off_by_default(run):
+                    continue
                 for model in (model for model in models if owner in self._family(model)):
                     found.setdefault(
                         (update.backward, model), TrainingPass(run, layer, owner, update)

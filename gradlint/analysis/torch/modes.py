@@ -5,6 +5,7 @@ from __future__ import annotations
 from gradlint.analysis.torch import zoo
 from gradlint.analysis.torch.autograd import Passage
 from gradlint.analysis.torch.tables import layers, ops
+from gradlint.analysis.trace import usual
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.graph import lineage
 from gradlint.analysis.trace.values import Instance, as_int, as_number, is_constant
@@ -50,4 +51,15 @@ def follower(step: Data) -> Data | None:
 
 
 def first_to_follow(result: Data) -> Data | None:
-    return next(filter(None, map(follower, lineage(result))), None)
+    """Return a step on the way to a result that follows the mode, if possible one that is on."""
+    followers = list(filter(None, map(follower, lineage(result))))
+    switched_on = (each for each in followers if not is_off_by_default(each))
+    return next(switched_on, followers[0] if followers else None)
+
+
+def is_off_by_default(step: Data) -> bool:
+    """Whether it drops nothing, or is not there, unless a caller out of sight asks for it."""
+    if step.op in ops.DROPOUTS and is_constant(usual.default_of(step.argument(1, "p")), 0):
+        return True
+    places = (step, step.layer) if step.layer else (step,)
+    return any(usual.rules_out(each.context.block.known) for each in places)

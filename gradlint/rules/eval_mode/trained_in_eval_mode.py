@@ -38,6 +38,7 @@ class TrainedInEvalMode(Rule):
     - A `train()` anywhere on the way back, even under a test or on a part of the model.
     - A model that is handed to code that is not followed on the way back.
     - Models with no dropout or batch norm on the way to the loss, and models that are not known.
+    - A dropout or batch norm that the constructor's defaults turn off, unless a caller turns it on.
     - `eval()` on a frozen part, and passes whose optimizer holds another model or an input.
     - A model that is put in eval mode before all training and not for an evaluation, or only then.
       The eval mode in which transformers' `from_pretrained` leaves a model is reported, if a loop
