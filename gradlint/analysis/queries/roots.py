@@ -219,7 +219,18 @@ def _is_linear(step: Data) -> bool:
 
 
 def _is_a_guard(step: Data) -> bool:
+    if step.op in ops.COMPARISONS:
+        return _chooses_around_zero(step)
     if step.op not in ("add", "clamp", "clamp_min"):
         return False
     bounds = sides(step) if step.op == "add" else [step.argument(1, "min")]
     return any(0 < (number(bound) or 0) <= _LARGEST_GUARD for bound in bounds)
+
+
+def _chooses_around_zero(test: Data) -> bool:
+    """As in `where(length > 0, x / length, 0)`."""
+    bounds = (number(side) for side in sides(test))
+    if not any(bound is not None and 0 <= bound <= _LARGEST_GUARD for bound in bounds):
+        return False
+    forms = reach([test], lambda step: (u for u in step.users if u.op in RESHAPED))
+    return any(u.op == "where" and u.argument(0, "condition") is f for f in forms for u in f.users)

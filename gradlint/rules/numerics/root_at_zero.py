@@ -13,7 +13,8 @@ class RootAtZero(Rule):
     The slope of the root at 0 is infinite. The loss looks fine, but backward multiplies that slope
     by 0 and the weights turn into NaN, even if those entries are masked or dropped afterwards. A
     set's distances to itself and a product with a mask always hold such zeros. An epsilon that is
-    added after the root protects a division, but not the gradient.
+    added after the root, or a `where` that tests the root for zero, protects a division, but not
+    the gradient.
 
     ## Example
     ```python
