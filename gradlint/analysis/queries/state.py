@@ -9,7 +9,7 @@ from gradlint.analysis.queries import ordering, subjects
 from gradlint.analysis.queries.ordering import Moment
 from gradlint.analysis.torch import effects, modules
 from gradlint.analysis.trace.data import MODULE, Data, alternatives
-from gradlint.analysis.trace.events import ESCAPE, Event
+from gradlint.analysis.trace.events import CONSTRUCTOR, ESCAPE, Event
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Instance, Value, is_constant
 
@@ -78,7 +78,7 @@ def _surely_sets(event: Event, thing: Instance) -> bool:
 
 def may_be_frozen(facts: Facts, layer: Value, moment: Moment) -> bool:
     """Whether a layer's weights may not require grad. Any definition of the file may see to it."""
-    if type(layer) is Instance and "weight" in layer.assigned:
+    if type(layer) is Instance and _has_a_foreign_weight(layer):
         return True
     touches = subjects.touching({layer})
     for event in facts.events:
@@ -87,3 +87,14 @@ def may_be_frozen(facts: Facts, layer: Value, moment: Moment) -> bool:
         if may_freeze and touches(event.subject):
             return True
     return False
+
+
+def _has_a_foreign_weight(layer: Instance) -> bool:
+    """Whether it was given a `weight`, other than a trainable one by its own constructor."""
+    given = layer.assigned.get("weight")
+    if given is None:
+        return False
+    blocks = given.context.block.outwards()
+    is_own = any(each.kind == CONSTRUCTOR and each.site == layer.site for each in blocks)
+    is_trainable = type(given.value) is Data and given.value.requires_grad
+    return not (is_own and is_trainable)

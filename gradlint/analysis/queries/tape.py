@@ -62,11 +62,27 @@ class Tape:
                 step if is_whole and step.inputs and all(map(self.is_live, step.inputs)) else None
             )
         is_source = step.requires_grad or step in self._fed
-        return (
-            step
-            if is_source or any(self.is_trained(each, step) for each in _models(step))
-            else None
-        )
+        if is_source or any(self.is_trained(each, step) for each in _models(step)):
+            return step
+        holder = self._holder_of_parameter(step)
+        return step if holder is not None and self.is_trained(holder, step) else None
+
+    def _holder_of_parameter(self, output: Data) -> Instance | None:
+        """Return a project's own layer whose Parameter a summarised result is computed from."""
+        if output not in self._summarised or not output.context.records_graph:
+            return None
+        part, call = self._summarised[output]
+        inside = self._inside(call, frozenset())
+        source = inside.source_of(part)
+        while source is not None and source.op == "join":
+            source = inside.source_of(source.inputs[0])
+        if source is None:
+            return None
+        return source.layer if source.op == "parameter" else inside._holder_of_parameter(source)
+
+    def _inside(self, call: Application, fed: frozenset[Data]) -> Tape:
+        given = (self._wary, call.body.applications, fed)
+        return self._facts.once(Tape, *given, key=(self._wary, id(call.body), fed))
 
     def _is_trained_parameter(self, step: Data) -> bool:
         given = step.operand
@@ -118,8 +134,7 @@ class Tape:
     def _in_summary(self, output: Data, part: Data, call: Application) -> Iterator[Saved]:
         actual = {symbol: each for symbol, each in call.actual.items() if type(each) is Data}
         fed = frozenset(symbol for symbol, each in actual.items() if self.is_live(each))
-        given = (self._wary, call.body.applications, fed)
-        inside = self._facts.once(Tape, *given, key=(self._wary, id(call.body), fed))
+        inside = self._inside(call, fed)
         outside = dict.fromkeys(paths.sure_owners(part), output) | actual
         for step in autograd.graph_behind(part):
             for thing, by in inside.saved_by(step):

@@ -82,6 +82,9 @@ def _call_torch(m: TorchMachine, name: Name, arguments: Arguments) -> Value:
         return gradcheck.call(m, name.last, arguments)
     if is_layer(name):
         return layers.create(m, name, arguments)
+    if name.last == "UninitializedParameter":
+        flag = arguments.get(0, "requires_grad") or Const(True)
+        return ops.apply(m, "Parameter", Arguments(arguments.site, [UNKNOWN, flag]))
     if name.parent == "torch.Tensor" and arguments.positional:
         receiver, *rest = arguments.positional
         unbound = arguments.replace(rest)

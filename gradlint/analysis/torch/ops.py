@@ -20,6 +20,7 @@ from gradlint.analysis.trace.data import (
     TENSOR,
     TYPED,
     Data,
+    alternatives,
     current,
 )
 from gradlint.analysis.trace.graph import first_version
@@ -72,10 +73,14 @@ def _needs_a_deep_run(write: Data, target: Data) -> bool:
         return type(made.detail) is tuple and made.detail[0] in ("weight", "bias")
     if not write.context.in_module_forward:
         return False
-    row = ROWS.get(made.op)
-    if row is not None and "result" in row.saves and made.flags & GRADIENT and not made.in_place:
+    if any(type(each) is Data and _saves_its_result(each) for each in alternatives(made)):
         return True
     return any(step.op == "module" and step.layer for step in (target, *target.users))
+
+
+def _saves_its_result(step: Data) -> bool:
+    row = ROWS.get(step.op)
+    return bool(row and "result" in row.saves and step.flags & GRADIENT and not step.in_place)
 
 
 def settle(data: Data) -> None:
