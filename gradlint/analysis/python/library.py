@@ -51,6 +51,9 @@ class Library(Protocol):
     def declared(self, symbol: Data, annotation: str) -> None:
         """Give a parameter's symbol what the last name of its annotation says."""
 
+    def is_a_part(self, default: Value) -> bool:
+        """Whether a constructor's default is a building block, which most callers keep."""
+
     def defined(self, cls: Class) -> None: ...
 
     def created(self, instance: Instance) -> None: ...

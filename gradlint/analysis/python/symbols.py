@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.python import following
+from gradlint.analysis.python import following, joins
 from gradlint.analysis.syntax.bindings import import_table
+from gradlint.analysis.syntax.inspection import is_inspected
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.trace.data import FROM_INPUT, NUMBER, OPAQUE, SETTING, Data
 from gradlint.analysis.trace.values import Const, Func, Map, Seq, Value, as_number
@@ -37,7 +38,8 @@ def parameters(
     positional = syntax.positional_parameters(func.node)
     bound = {p.name.value: value for p, value in zip(positional, given, strict=False)}
     for parameter in [*positional[len(given) :], *declared.kwonly_params]:
-        bound[parameter.name.value] = symbol(m, func, parameter, role)
+        data = symbol(m, func, parameter, role)
+        bound[parameter.name.value] = _or_its_default(m, func, data) if role is A_SETTING else data
     if isinstance(declared.star_arg, cst.Param):
         item = symbol(m, func, declared.star_arg, role)
         bound[declared.star_arg.name.value] = Seq("tuple", (item,), exact=False)
@@ -45,6 +47,21 @@ def parameters(
         item = symbol(m, func, declared.star_kwarg, role)
         bound[declared.star_kwarg.name.value] = m.new_list(Map({}, (item,), exact=False))
     return bound
+
+
+def _or_its_default(m: Machine, func: Func, setting: Data) -> Data:
+    """After `act=nn.ReLU()`, `act` is that layer on one path, and anything on another."""
+    parameter = setting.site.node
+    assert type(parameter) is cst.Param
+    if type(parameter.default) not in (cst.Name, cst.Attribute, cst.Call):
+        return setting
+    default = following.default_of(m, func, parameter)
+    if func.owner is None or not m.library.is_a_part(default):
+        return setting
+    # A test of which it is would not be known to go with the path.
+    if is_inspected(parameter.name.value, func.node, func.owner.node):
+        return setting
+    return joins.choice(m, [default, setting], setting.site)
 
 
 def symbol(m: Machine, func: Func, parameter: cst.Param, role: Role) -> Data:

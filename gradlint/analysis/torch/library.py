@@ -138,6 +138,10 @@ class Torch:
         elif annotation in ("LongTensor", "IntTensor", "BoolTensor"):
             symbol.flags &= ~FROM_INPUT
 
+    def is_a_part(self, default: Value) -> bool:
+        cls = default.cls if type(default) is Instance else default
+        return type(cls) is Name and classes.is_layer(cls)
+
     def defined(self, cls: Class) -> None:
         classes.classify(cls, self.m.module_bases)
 

@@ -16,7 +16,8 @@ class UnregisteredLayers(Rule):
 
     ## Why it matters
     The module does not know them. `parameters()` leaves them out, so they are never trained, and
-    `state_dict()`, `.to()` and `.eval()` pass them by.
+    `state_dict()`, `.to()` and `.eval()` pass them by. That includes layers whose class is the
+    default of a constructor's parameter, as in `layer=nn.Linear`.
 
     ## Example
     ```python

@@ -17,6 +17,9 @@ class InplaceOnSaved(Rule):
     the variables needed for gradient computation has been modified by an inplace operation", and
     names no line of yours. `optimizer.step()` is such a change too.
 
+    A layer that is the default of a constructor's parameter counts, as in `act=nn.ReLU()`, unless
+    the class tests which layer it was given.
+
     ## Example
     ```python
     y = F.relu(self.conv(x))
