@@ -9,7 +9,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.queries import learning, ordering, state, subjects
+from gradlint.analysis.queries import learning, ordering, predictions, state, subjects
 from gradlint.analysis.queries.passes import Pass, Passes, passes
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.bindings import full_name
@@ -27,6 +27,7 @@ from gradlint.analysis.trace.values import Instance, is_constant
 _MAX_USES = 400
 _READING = ops.RANKING | ops.TO_PYTHON | ops.SELECTING | {"numpy", "topk", "python.float"}
 _METRICS = ("sklearn.metrics.", "torchmetrics.")
+_POOLING = ops.JOINING | {"add", "setitem", "join"}
 _LOOPS = (cst.For, cst.ListComp, cst.GeneratorExp)
 
 
@@ -99,8 +100,11 @@ def has_modes_set(facts: Facts, model: Instance) -> bool:
 def _is_an_evaluation(seen: Passes, run: Pass, model: Instance, training: Pass | None) -> bool:
     facts = seen.facts
     used = list(islice(reach(run.results, consumers), _MAX_USES))
-    # Teachers and targets feed a loss; a spread is asked of samples.
-    if len(used) == _MAX_USES or any(s.op in ("backward", "grad", "std", "var") for s in used):
+    # Teachers and targets feed a loss.
+    if len(used) == _MAX_USES or any(step.op in ("backward", "grad") for step in used):
+        return False
+    # A spread is asked of samples. That of scores is one over seeds or folds.
+    if any(step.op in ("std", "var") for step in reach(run.results, _short_of_a_score)):
         return False
     own = set(run.steps)
     used = [step for step in used if step not in own]
@@ -112,8 +116,10 @@ def _is_an_evaluation(seen: Passes, run: Pass, model: Instance, training: Pass |
     loops = ordering.loops_around(run.call)
     if any(loop in seen.training_in for loop in loops):
         is_trained = any(each.backwards for each in seen.by_model[model])
+        is_scored = is_scored or predictions.are_gathered(seen, run, used)
         return is_trained and is_scored and not _is_in_a_step(seen, run, loops[0])
     if training is not None:
+        is_scored = is_scored or predictions.are_gathered(seen, run, used)
         return is_scored or (is_read and not _repeats_the_training_loss(run, training, used))
     if not uses.has_learnt_weights(model) or mentions(facts.source.text, "pytest", "unittest"):
         return False
@@ -125,6 +131,10 @@ def _is_an_evaluation(seen: Passes, run: Pass, model: Instance, training: Pass |
     keeps = (event.value for event in facts.events if event.kind == uses.KEEP)
     is_kept = any(not {*run.results, *used}.isdisjoint(tensors_then(value)) for value in keeps)
     return is_read or is_scored or is_kept
+
+
+def _short_of_a_score(step: Data) -> list[Data]:
+    return [] if step.op in ("item", "python.float") or _is_a_metric(step) else consumers(step)
 
 
 def _repeats_the_training_loss(run: Pass, training: Pass, used: list[Data]) -> bool:
@@ -184,9 +194,31 @@ def _is_sampled(seen: Passes, run: Pass) -> bool:
     training = {loop.site.node for loop in seen.training_in if loop.site}
     for source, node in (run.call.site, *run.call.context.calls):
         for loop in order.enclosing(source, node):
-            if isinstance(loop, _LOOPS) and loop not in training and _only_repeats(loop):
+            is_counting = isinstance(loop, _LOOPS) and loop not in training and _only_repeats(loop)
+            if is_counting and not (_takes_new_data(node, loop) and _is_scored_at_once(run)):
                 return True
     return False
+
+
+def _takes_new_data(call: cst.CSTNode, loop: cst.CSTNode) -> bool:
+    """Whether a call is given what a function has fetched in the same pass, as `next(batches)`."""
+    fetches = (s for s in syntax.walk(loop) if type(s) is cst.Assign and _is_a_fetch(s.value))
+    before = (each for each in fetches if call not in syntax.walk(each))
+    fetched = {syntax.dotted(target) for each in before for target in syntax.targets(each)}
+    return any(name.value in fetched for name in syntax.variables(call))
+
+
+def _is_a_fetch(value: cst.BaseExpression) -> bool:
+    return type(value) is cst.Call and type(value.func) is cst.Name
+
+
+def _is_scored_at_once(run: Pass) -> bool:
+    """Samples are pooled before they are scored."""
+
+    def alone(step: Data) -> Iterator[Data]:
+        return (each for each in consumers(step) if each.op not in _POOLING)
+
+    return any(map(_is_a_metric, islice(reach(run.results, alone), _MAX_USES)))
 
 
 def _only_repeats(loop: cst.For | cst.ListComp | cst.GeneratorExp) -> bool:

@@ -34,9 +34,12 @@ class EvaluatedInTrainMode(Rule):
     - An `eval()` on any way there, and a model that is handed to code that is not followed.
     - Models with no dropout or batch norm on the way, `p=0`, and models that are not known.
     - A model that is neither trained nor loaded in sight, as in a smoke test or a gradcheck.
-    - Sampling on purpose: a `train()` just before, or a loop that repeats the same pass.
+    - Sampling on purpose: a `train()` just before, a loop that repeats the same pass, or results
+      whose `std` or `var` is taken.
     - Passes whose result is dropped, as when batch-norm statistics are updated.
     - Teachers, targets and a GAN's other half inside a training step.
+    - Between epochs, a pass with no metric in sight, as when an agent acts or samples are drawn.
+      A loop that collects its batches' results under `no_grad` is reported for dropout alone.
 
     ## Fix
     Unsafe: calls `eval()` before the evaluation, and puts the mode back after it if training may
