@@ -10,10 +10,14 @@ from gradlint.analysis.queries import confinement, optimizers, ordering, subject
 from gradlint.analysis.queries.ordering import TIME
 from gradlint.analysis.queries.timeline import Timeline, receiver
 from gradlint.analysis.torch import effects, training
+from gradlint.analysis.torch.tables.ops import ELEMENTWISE_LOSSES
 from gradlint.analysis.trace.data import GRADIENT, Data
 from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Facts, grouped
+from gradlint.analysis.trace.graph import reach
 from gradlint.analysis.trace.values import UNKNOWN, Instance
+
+_ERRORS = ("pow", "square", "abs", "sum")
 
 
 class IdleStep(NamedTuple):
@@ -104,7 +108,14 @@ def _computes_a_loss(facts: Facts, step: Event) -> bool:
 def _may_run_backward_unseen(facts: Facts, run: Timeline, found: IdleStep) -> bool:
     clear, step, backward = found
     escapes = run.escapes_between(clear, step)
-    unseen = [op.born for op in _operations_between(facts, clear, step) if _is_unseen(op)]
+    between = _operations_between(facts, clear, step)
+    unseen = list(filter(_is_unseen, between))
+    if losses := list(filter(_is_a_loss_outside_models, between)):
+        # A model that only predicts for such a loss has run no backward of its own.
+        behind = set(reach(losses, lambda op: op.inputs if op.born > clear.born else ()))
+        first = min(map(TIME, losses))
+        escapes = [e for e in escapes if e.born > first or not _is_a_tensor_in_a_model(e)]
+        unseen = [op for op in unseen if op not in behind or not _only_predicts(op)]
     loss = backward.subject if backward and backward.born > step.born else None
     if type(loss) is not Data or loss.born >= step.born:
         return bool(escapes or unseen)
@@ -112,6 +123,23 @@ def _may_run_backward_unseen(facts: Facts, run: Timeline, found: IdleStep) -> bo
     if any(each.subject is UNKNOWN or each.subject is loss for each in escapes):
         return True
     return run.lets_go_of(optimizers.options(receiver(step)), clear, step)
+
+
+def _is_a_tensor_in_a_model(escape: Event) -> bool:
+    return bool(escape.context.role) and type(escape.subject) is Data
+
+
+def _only_predicts(operation: Data) -> bool:
+    """A model that is given no target has no loss to run a backward from."""
+    return operation.op == "module" and len(operation.arguments.values()) == 1
+
+
+def _is_a_loss_outside_models(operation: Data) -> bool:
+    if operation.context.role or not operation.flags & GRADIENT:
+        return False
+    # The mean of a model's own result may be that of a loss whose backward has run.
+    is_written_out = operation.op == "mean" and any(s.op in _ERRORS for s in operation.inputs)
+    return is_written_out or operation.op in ELEMENTWISE_LOSSES
 
 
 def _is_unseen(operation: Data) -> bool:

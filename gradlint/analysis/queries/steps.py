@@ -9,6 +9,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.python.joins import MAX_OPTIONS
 from gradlint.analysis.queries import ordering, state, subjects
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import effects, training
@@ -54,15 +55,19 @@ def _bounds_an_update(step: Event, sets_gradients: ordering.Test, event: Event) 
 
 
 def is_optimizer(facts: Facts, value: Value) -> bool:
-    """Whether it is one of torch's, is declared as one, or is a parameter that is used as one."""
+    """Whether it is one of torch's, is declared as one, or is handed in and used as one."""
     if type(value) is not Data or value.options:
         options = [option for option in alternatives(value) if not is_none(option)]
+        # A long table of optimizers is cut short, and ends in an unknown one.
+        if len(options) == MAX_OPTIONS and type(options[-1]) is not Instance:
+            options.pop()
         return all(training.role_of(option) == training.OPTIMIZER for option in options)
-    if value.op not in ("unknown", "setting"):
+    is_inherited = value.op == "attribute" and value.layer is not None and value.layer.symbolic
+    if value.op not in ("unknown", "setting") and not is_inherited:
         return False
     annotation = getattr(getattr(value.site.node, "annotation", None), "annotation", None)
     cleared = (identity(e.subject) for e in facts.events if e.kind == effects.CLEAR)
-    return syntax.dotted(annotation).rpartition(".")[2] == "Optimizer" or value in cleared
+    return syntax.dotted(annotation).rpartition(".")[2] == "Optimizer" or identity(value) in cleared
 
 
 def repeats(facts: Facts) -> Iterator[Repeat]:

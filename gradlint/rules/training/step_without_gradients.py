@@ -31,7 +31,8 @@ class StepWithoutGradients(Rule):
     ## Silent on
     - A step with a closure, and gradients that are set or read by hand.
     - Several optimizers, each in order.
-    - Code that is not followed and may run the backward or the step, such as accelerate's.
+    - Code that is not followed and may run the backward or the step, such as accelerate's. A
+      model with one input, whose output goes to a loss in sight, is taken to run neither.
     - An empty step outside the training loop, as is made to start a schedule.
     - A step every n batches where the file sets n to 1, or where the backward is held back too.
     """
