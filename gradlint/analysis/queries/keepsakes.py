@@ -50,7 +50,7 @@ def kept_on_self(source: Source) -> dict[cst.CSTNode, cst.Call]:
             continue
         target = statement.targets[0].target if type(statement) is cst.Assign else None
         holder = class_of_self(source, target.value) if type(target) is cst.Attribute else None
-        if holder is None or _NO_MODEL & words_in(model) or not _record_test(source, call):
+        if holder is None or not is_a_record(source, call):
             continue
         method, name = order.scope_of(source, call), syntax.dotted(target)
         mentions = [n for n in syntax.walk(holder) if syntax.dotted(n) == name]
@@ -62,6 +62,12 @@ def kept_on_self(source: Source) -> dict[cst.CSTNode, cst.Call]:
             if is_apart and load.args and load.args[0].value in mentions:
                 found[call] = load
     return found
+
+
+def is_a_record(source: Source, call: cst.CSTNode) -> bool:
+    """Whether it takes a model's `state_dict()` when one number beats another."""
+    is_a_model = _NO_MODEL.isdisjoint(words_in(_receiver(call, "state_dict")))
+    return is_a_model and _record_test(source, call) is not None
 
 
 def _statements_of_methods(source: Source) -> Iterator[cst.CSTNode]:

@@ -32,11 +32,11 @@ class Stale(NamedTuple):
 def stale_state_dicts(facts: Facts) -> Iterator[Stale]:
     if not learning.events_of(facts, effects.STEP):
         return
-    taken = _calls(facts, "state_dict")
+    taken = calls_of(facts, "state_dict")
     by_site = grouped(taken, lambda each: each.site)
     untouched = {each for each in taken if not _may_be_edited(each)}
     seen = set()
-    for use in [*_calls(facts, "load_state_dict"), *facts.ops(["save"])] if taken else ():
+    for use in [*calls_of(facts, "load_state_dict"), *facts.ops(["save"])] if taken else ():
         given = use.argument(0, "obj") if use.op == "save" else use.argument(1, "state_dict")
         for options in _choices(given or UNKNOWN, _MAX_NESTING):
             # Where one alternative is a copy, the others are only what stands in until then.
@@ -51,7 +51,7 @@ def stale_state_dicts(facts: Facts) -> Iterator[Stale]:
                     yield Stale(each, step, use)
 
 
-def _calls(facts: Facts, name: str) -> list[Data]:
+def calls_of(facts: Facts, name: str) -> list[Data]:
     """Return the calls of a Module's method, with those on values that may be Modules."""
     unknown = (s for s in facts.ops(["call"]) if spelling.method_name(s) == name and s.operand)
     return [*facts.ops([name]), *unknown]
@@ -137,7 +137,7 @@ def _step_between(facts: Facts, taken: Data, use: Data, rivals: list[Data]) -> E
             return None
         if any(_is_taken_for(each, use) for each in later):
             return None
-        return None if _is_moved(facts, model, taken, step) else step
+        return None if is_moved(facts, model, taken, step) else step
     return None
 
 
@@ -157,7 +157,7 @@ def _is_same(model: Value, other: Value) -> bool:
     return conditions.identity(model) == conditions.identity(other)
 
 
-def _is_moved(facts: Facts, model: Value, taken: Data, step: Event) -> bool:
+def is_moved(facts: Facts, model: Value, taken: Data, step: Event) -> bool:
     """A move or a cast gives the model new tensors, and leaves the old ones to the dict."""
 
     def moves(event: Event) -> bool:

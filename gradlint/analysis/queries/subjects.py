@@ -16,6 +16,7 @@ from gradlint.analysis.trace.values import UNKNOWN, Instance, Map, Method, Parti
 
 # Their result may be, or may hold, what they were given.
 _HOLDING = frozenset(("call", "attribute", "getitem", "join", "and", "or", "submodule", "switch"))
+_CONVERTING = ops.CASTS | ops.MOVES | {"move"}
 _SYMBOLS = ("unknown", "argument", "setting")
 
 
@@ -115,7 +116,10 @@ def _is_a_thing(value: Value) -> bool:
 
 def is_opaque(value: Value) -> bool:
     """Whether it may be an object that the analysis has not seen being made."""
-    return type(value) is Data and (value.op in _SYMBOLS or value.op in ("call", "attribute"))
+    if type(value) is not Data:
+        return False
+    is_an_unknown_model = value.kind == MODULE and value.op in _CONVERTING
+    return is_an_unknown_model or value.op in _SYMBOLS or value.op in ("call", "attribute")
 
 
 def is_known_whole(subject: Value) -> bool:

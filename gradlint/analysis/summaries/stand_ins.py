@@ -11,9 +11,9 @@ from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.classes import SETUP_METHODS, Class
 from gradlint.analysis.trace.context import Context
-from gradlint.analysis.trace.data import SETTING
+from gradlint.analysis.trace.data import SETTING, alternatives
 from gradlint.analysis.trace.events import CONSTRUCTOR, Block
-from gradlint.analysis.trace.values import Func, Instance, Value
+from gradlint.analysis.trace.values import UNKNOWN, Func, Instance, Value, is_none
 
 
 def needs_a_run(m: TorchMachine, func: Func) -> bool:
@@ -72,8 +72,23 @@ def instance_of(m: TorchMachine, cls: Class) -> Instance:
     if cls.is_module:
         holdings.note_plain_containers(m, instance, since)
         module_methods.forget_state(m, instance, cls.site)
+    elif m.deep:
+        _fill_placeholders(m, cls, instance)
     instances.open_empty_containers(m, instance.store)
     return instance
+
+
+def _fill_placeholders(m: TorchMachine, cls: Class, instance: Instance) -> None:
+    """A trainer's `self.model = None` is replaced, perhaps by a subclass, before it is trained."""
+    empty = [name for name, value in instance.store.items() if _is_a_placeholder(value)]
+    callees = set(map(syntax.callee, syntax.walk(cls.node))) if empty else set()
+    for name in empty:
+        if any(f"self.{name}.{method}" in callees for method in ("train", "zero_grad")):
+            m.trail.write(instance.store, name, m.derive("unknown", cls.site))
+
+
+def _is_a_placeholder(value: Value) -> bool:
+    return all(is_none(option) or option is UNKNOWN for option in alternatives(value))
 
 
 def _set_up(m: TorchMachine, cls: Class, instance: Instance) -> None:

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import keepsakes, ordering, snapshots
+from gradlint.analysis.queries import keepsakes, ordering, records, snapshots
 from gradlint.analysis.syntax.sites import Evidence, Site
 from gradlint.analysis.trace.facts import Facts
 from gradlint.rules.base import Diagnostic, Rule
@@ -42,8 +42,11 @@ class StateDictNotCopied(Rule):
     - One that is taken before training and then saved or loaded into another model: it may be
       meant to follow the weights.
     - A model that is moved or cast before the next step, since it then has new tensors.
-    - Where another method loads it: an owner with one of the words scheduler, sched, scaler,
-      optimizer, optim, opt, sampler, loader, meter or metric in its name.
+    - One that nothing in sight saves or loads. It is reported if it is taken when one number beats
+      another, and is returned or put on `self` for callers in other files, unless code that is
+      not followed gets `self` before the next step.
+    - Where another method or file takes it: an owner with one of the words scheduler, sched,
+      scaler, optimizer, optim, opt, sampler, loader, meter or metric in its name.
 
     ## Fix
     Wraps the value in `copy.deepcopy`, and imports `copy` if need be. It is unsafe, since other
@@ -83,6 +86,14 @@ class StateDictNotCopied(Rule):
             loaded = Evidence(Site(facts.source, load), "loaded here, with the latest weights")
             fix = copying.deep_copy(facts, site)
             yield self.finding(site, _FOLLOWS, remedy=_REMEDY, evidence=[loaded], fix=fix)
+        for site, step, way_out in records.left_for_callers(facts):
+            if site.node not in on_self:
+                evidence = [
+                    Evidence(step.site, "a later step changes its tensors"),
+                    Evidence(way_out, "left for the caller, with the latest weights"),
+                ]
+                fix = copying.deep_copy(facts, site)
+                yield self.finding(site, _FOLLOWS, remedy=_REMEDY, evidence=evidence, fix=fix)
         for kept, model, step, read in keepsakes.aliases_of_models(facts):
             yield self.finding(
                 kept,
