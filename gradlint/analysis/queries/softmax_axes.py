@@ -10,6 +10,7 @@ from gradlint.analysis.torch.promotion import is_scalar
 from gradlint.analysis.torch.shapes import last_sizes, shape_of
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.words import words
+from gradlint.analysis.trace.conditions import identity
 from gradlint.analysis.trace.data import DIMENSIONED, Data
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import reach
@@ -110,18 +111,32 @@ def _behind(facts: Facts, data: Data | None, wanted: frozenset[str]) -> Data | N
 def over_the_batch(facts: Facts) -> Iterator[tuple[Step, Data]]:
     """Yield each classification loss whose scores were normalised over samples, and the softmax."""
     for loss in shaped_steps.steps(facts, _CLASSIFYING):
-        softmax = _behind(facts, loss.data.operand, _SOFTMAXES)
+        whole = _before_picking_samples(loss.data)
+        softmax = _behind(facts, whole or loss.data.operand, _SOFTMAXES)
+        if softmax is None or softmax.operand is None:
+            continue
         # Similarities of pairs come from a product, and may be normalised either way.
-        if softmax is None or _behind(facts, softmax.operand, _LAYERS) is None:
+        is_of_a_graph_layer = whole is not None and softmax.operand.op == "module"
+        if not is_of_a_graph_layer and _behind(facts, softmax.operand, _LAYERS) is None:
             continue
         targets = shape_of(loss.data.argument(1, "target")) or ()
         # One sample alone has its classes on axis 0.
-        is_a_batch = len(softmax.shape or ()) > 1 or (softmax.rank or 0) > 1
+        is_a_batch = whole is not None or len(softmax.shape or ()) > 1 or (softmax.rank or 0) > 1
         is_a_batch |= softmax.rank != 1 and loss.data.op == "nll_loss" and _is_many(targets)
         axis = as_int(softmax.argument(1, "dim"))
         is_first = axis == 0 or (axis == -2 and softmax.rank == 2)
         if is_a_batch and is_first and shaped_steps.is_meant_to_run(facts, loss):
             yield loss, softmax
+
+
+def _before_picking_samples(loss: Data) -> Data | None:
+    """Return the `scores` of `loss(scores[mask], labels[mask])`, whose axis 0 has the samples."""
+    scores, labels = loss.operand, loss.argument(1, "target")
+    if scores is None or type(labels) is not Data or not scores.op == labels.op == "getitem":
+        return None
+    ours, theirs = scores.argument(1), labels.argument(1)
+    is_shared = type(ours) is Data and theirs is not None and identity(ours) == identity(theirs)
+    return scores.operand if is_shared else None
 
 
 def _is_many(targets: tuple[object, ...]) -> bool:

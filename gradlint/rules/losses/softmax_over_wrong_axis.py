@@ -25,7 +25,7 @@ class SoftmaxOverWrongAxis(Rule):
     ```
 
     ## Silent on
-    - Layouts that are not known.
+    - Layouts that are not known. In `loss(scores[mask], labels[mask])`, axis 0 has the samples.
     - A size that is 1 for one caller, as with one token or one expert, unless the result goes to a
       loss.
     - Axis 0 of scores that do not go straight to `cross_entropy` or `nll_loss`, as in attention or
