@@ -25,7 +25,7 @@ from gradlint.analysis.trace.data import (
 )
 from gradlint.analysis.trace.events import PASS, Block, Event
 from gradlint.analysis.trace.facts import Facts
-from gradlint.analysis.trace.graph import attribute_read, reach
+from gradlint.analysis.trace.graph import attribute_read, consumers, reach
 from gradlint.analysis.trace.values import UNKNOWN, Const, Map, Ref, Seq, Value
 
 _GATHERING = frozenset(("add", "sub", "cat", "setitem"))
@@ -95,6 +95,15 @@ def _carried_by(total: Data, since: Data) -> Iterator[Data]:
         return step.inputs if step.op in _CARRYING and step.born >= since.born else ()
 
     return reach([total], terms)
+
+
+def by_comprehension(call: Event, results: list[Data], node: cst.ListComp | cst.DictComp) -> Keep:
+    """Return what a comprehension keeps of the results of a model's call in it."""
+    item = node.elt if isinstance(node, cst.ListComp) else node.value
+    parts = [each.value for each in item.elements] if type(item) is cst.Tuple else [item]
+    made = reach(results, consumers)
+    values = results if call.site.node in parts else [s for s in made if s.site.node in parts]
+    return Keep(call, call, values, call.context.block)
 
 
 def is_in(moment: Moment, block: Block) -> bool:

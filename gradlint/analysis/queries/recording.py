@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import libcst as cst
@@ -30,17 +31,25 @@ _DIFFERENTIATING = frozenset(("backward", "grad", "step", "requires_grad", "requ
 
 
 class Recording(NamedTuple):
-    """A pass in an evaluation loop, at `site` in this file. `keep` holds its graph."""
+    """A pass in an evaluation loop, at `site` in this file. `keeper` holds its graph."""
 
     run: Pass
     site: Site
-    loop: Block
+    loop: Site
     evaluation: Event | None
-    keep: Keep | None
+    keeper: Site | None
+
+
+class _Repetition(NamedTuple):
+    """A loop or a comprehension, the call in it that leads to a pass, and what it keeps."""
+
+    loop: Site
+    call: Site
+    keeps: list[tuple[Keep, Site]]
 
 
 def recordings(facts: Facts) -> list[Recording]:
-    """Return one for each call, with a keep if any of its runs has one."""
+    """Return one for each call, with a keeper if any of its runs has one."""
     return facts.once(_recordings)
 
 
@@ -52,33 +61,58 @@ def _recordings(facts: Facts) -> list[Recording]:
     keeps = grouped(kept.keeps(facts), lambda keep: keep.turn)
     found: dict[Site, Recording] = {}
     for run in runs:
-        loops = ordering.loops_around(run.call)
-        if not loops or loops[0] in seen.training_in or _goes_through_models(run, loops[0]):
+        repetition = _comprehension(seen, run) or _loop(seen, run, keeps)
+        if repetition is None:
             continue
-        site = run.site_in(loops[0])
-        if site in seen.training_sites:
+        loop, site, near = repetition
+        if site in seen.training_sites or _goes_through_models(run, loop):
             continue
         place = site if site.source is facts.source else ordering.place_in_file(facts, run.call)
-        if place in found and found[place].keep:
+        if place in found and found[place].keeper:
             continue
         weighted = {step for step in run.steps if _records_weights(step)}
-        turns = (b for b in run.call.context.block.outwards() if b.kind == PASS)
-        near = (keep for turn in turns for keep in keeps.get(turn, ()))
-        keep = next(
-            (k for k in near if not weighted.isdisjoint(kept.graph_kept(k, run.call))), None
-        )
-        if not weighted or (place in found and keep is None):
+        holding = (at for k, at in near if not weighted.isdisjoint(kept.graph_kept(k, run.call)))
+        keeper = next(holding, None)
+        if not weighted or (place in found and keeper is None):
             continue
         evaluation = _eval_before(facts, run)
-        if evaluation is None and not (keep and _is_past_training(seen, run)):
+        if evaluation is None and not (keeper and _is_past_training(seen, run)):
             continue
         if site.source is not facts.source and _is_told_elsewhere(facts, run, evaluation):
             continue
-        if not is_in_whole_program(facts, run) and not _goes_through_batches(loops[0]):
+        if not is_in_whole_program(facts, run) and not _goes_through_batches(loop):
             continue
-        if not _may_need_a_graph(run, loops[0]) and not _may_record_nothing(facts, run):
-            found[place] = Recording(run, place, loops[0], evaluation, keep)
+        if not _may_need_a_graph(run, loop) and not _may_record_nothing(facts, run):
+            found[place] = Recording(run, place, loop, evaluation, keeper)
     return list(found.values())
+
+
+def _loop(seen: Passes, run: Pass, keeps: Mapping[Block, list[Keep]]) -> _Repetition | None:
+    loop = next(iter(ordering.loops_around(run.call)), None)
+    if loop is None or loop.site is None or loop in seen.training_in:
+        return None
+    turns = (b for b in run.call.context.block.outwards() if b.kind == PASS)
+    near = [(k, kept.site_of(k) or loop.site) for turn in turns for k in keeps.get(turn, ())]
+    return _Repetition(loop.site, run.site_in(loop), near)
+
+
+def _comprehension(seen: Passes, run: Pass) -> _Repetition | None:
+    node = uses.comprehension_around(run.call.site)
+    if node is None or type(node.for_in.iter) in (cst.List, cst.Tuple):
+        return None
+    # In a loop over batches, it goes through the views or the parts of one batch.
+    for loop in ordering.loops_around(run.call)[:1]:
+        backwards = seen.training_in.get(loop, [])
+        if all(ordering.loops_around(event)[0] is loop for event in backwards):
+            return None
+    site = Site(run.call.site.source, node)
+    keep = kept.by_comprehension(run.call, run.results, node)
+    return _Repetition(site, run.call.site, [(keep, site)])
+
+
+def _head(loop: Site) -> cst.For | cst.CompFor | None:
+    head = loop.node.for_in if isinstance(loop.node, cst.ListComp | cst.DictComp) else loop.node
+    return head if isinstance(head, cst.For | cst.CompFor) else None
 
 
 def _is_told_elsewhere(facts: Facts, run: Pass, evaluation: Event | None) -> bool:
@@ -89,11 +123,10 @@ def _is_told_elsewhere(facts: Facts, run: Pass, evaluation: Event | None) -> boo
     return ordering.is_made_elsewhere_too(facts, made, run.call)
 
 
-def _goes_through_models(run: Pass, loop: Block) -> bool:
+def _goes_through_models(run: Pass, loop: Site) -> bool:
     """A loop that goes through models, not through data, keeps little."""
-    target = getattr(loop.site.node, "target", None) if loop.site else None
-    callee = syntax.callee(run.call.site.node)
-    return target is not None and any(name.value == callee for name in syntax.variables(target))
+    head, callee = _head(loop), syntax.callee(run.call.site.node)
+    return head is not None and any(name.value == callee for name in syntax.variables(head.target))
 
 
 def _records_weights(step: Data) -> bool:
@@ -147,20 +180,19 @@ def is_in_whole_program(facts: Facts, run: Pass) -> bool:
     return source is facts.source and order.scope_of(source, node) is source.tree
 
 
-def _goes_through_batches(loop: Block) -> bool:
+def _goes_through_batches(loop: Site) -> bool:
     """A loop over scales or time steps may make a loss for a caller that is out of sight."""
-    node = loop.site.node if loop.site else None
-    if type(node) is not cst.For:
+    node = _head(loop)
+    if node is None:
         return False
     calls = [each for each in syntax.walk(node.iter) if type(each) is cst.Call]
     names = [syntax.dotted(call.func) for call in calls if len(call.args) < 3]
     return not {"range", "zip"}.intersection(names) and type(node.iter) not in (cst.List, cst.Tuple)
 
 
-def _may_need_a_graph(run: Pass, loop: Block) -> bool:
-    assert loop.site is not None
+def _may_need_a_graph(run: Pass, loop: Site) -> bool:
     # One loop may serve training too, under a test that this run has ruled out.
-    nodes = syntax.walk(loop.site.node)
+    nodes = syntax.walk(loop.node)
     if any(type(n) is cst.Attribute and n.attr.value in _DIFFERENTIATING for n in nodes):
         return True
     given = (step for each in run.inputs for step in lineage(each))

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import libcst as cst
+
+from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.data import INPUT, OPAQUE, TENSOR, Data, current, data_in, freeze
@@ -30,13 +33,14 @@ def note_call(m: TorchMachine, model: Instance | Data, site: Site) -> Event | No
     if type(model) is Instance:
         is_own = model.context.block.root is context.block.root
         is_loaded = is_own and has_learnt_weights(model)
-        m.training_steps += is_loaded or (may_pile_up and "eval" in model.methods)
+        is_evaluated = "eval" in model.methods
+        m.training_steps += is_loaded or (is_evaluated and (may_pile_up or _is_listed(m, site)))
     else:
         has_modes_set = "training" in m.writes
         # What a factory in another file has made may turn out to be known.
         is_made_by_a_call = type(model) is Data and model.op == "call"
         may_be_fresh = is_made_by_a_call and not has_modes_set and not context.records_graph
-        m.training_steps += may_be_fresh or (may_pile_up and has_modes_set)
+        m.training_steps += may_be_fresh or (has_modes_set and (may_pile_up or _is_listed(m, site)))
     if not m.deep:
         return None
     event = m.emit(PASS_THROUGH, model, site)
@@ -88,6 +92,22 @@ def note_growth(m: TorchMachine, container: Ref, new: Value) -> None:
         if any(data.kind in (TENSOR, OPAQUE) for data in data_in(item)):
             m.emit(KEEP, container, m.site(m.dropped or m.scope.source.tree), freeze(item))
             m.effects -= 1
+
+
+def comprehension_around(site: Site) -> cst.ListComp | cst.DictComp | None:
+    """Return the comprehension of one `for` that runs this code for each of its items."""
+    inner = site.node
+    for node in order.enclosing(*site):
+        if isinstance(node, cst.ListComp | cst.DictComp):
+            return None if inner is node.for_in or node.for_in.inner_for_in else node
+        if isinstance(node, cst.BaseComp | cst.Lambda | cst.BaseSmallStatement):
+            break
+        inner = node
+    return None
+
+
+def _is_listed(m: TorchMachine, site: Site) -> bool:
+    return m.context.records_graph and comprehension_around(site) is not None
 
 
 def _is_in_a_loop(m: TorchMachine) -> bool:

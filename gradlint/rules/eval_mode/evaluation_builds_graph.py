@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import kept, recording
+from gradlint.analysis.queries import recording
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.trace.facts import Facts
 from gradlint.rules.base import Diagnostic, Rule
@@ -34,6 +34,8 @@ class EvaluationBuildsGraph(Rule):
     - Decorators and context managers that are not known.
     - Methods of a class with a base other than `Module`, such as Lightning's hooks.
     - Loops over models and, with the caller out of sight, loops over `range(n)` or `zip`.
+    - Generators, and a comprehension inside a loop over batches or with the model's call in a
+      function of its own.
     - Parameters that may be frozen.
     - Outputs that are kept as `item()`, `detach()` or an index.
     - Outputs that a backward goes through, and gradients of the input.
@@ -52,10 +54,8 @@ class EvaluationBuildsGraph(Rule):
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in recording.recordings(facts):
-            if found.keep is None:
+            if found.keeper is None:
                 continue
-            assert found.loop.site is not None
-            keeper = kept.site_of(found.keep) or found.loop.site
             yield self.finding(
                 found.site,
                 "this evaluation keeps the graph of every batch",
@@ -64,7 +64,7 @@ class EvaluationBuildsGraph(Rule):
                     Evidence(found.evaluation.site, "eval() does not stop autograd")
                     if found.evaluation
                     else None,
-                    Evidence(keeper, "the outputs are kept here, and no backward frees them"),
+                    Evidence(found.keeper, "the outputs are kept here, and no backward frees them"),
                 ],
                 fix=evaluating.stop_recording(facts, found),
             )

@@ -52,7 +52,7 @@ class EvaluationWithoutNoGrad(Rule):
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for found in recording.recordings(facts):
-            if found.keep is None and found.evaluation is not None:
+            if found.keeper is None and found.evaluation is not None:
                 yield self.finding(
                     found.site,
                     "this evaluation records a graph that nothing uses",

@@ -112,7 +112,7 @@ def _end_of_line(source: Source, statement: cst.CSTNode) -> int:
 def stop_recording(facts: Facts, found: recording.Recording) -> Fix | None:
     """Put the statement that calls the model under `no_grad`."""
     source, node = facts.source, found.site.node
-    if found.loop.site is None or found.loop.site.source is not source:
+    if found.loop.source is not source:
         return None
     if model_code.may_need_a_graph(facts, found.run.model):
         return None
@@ -125,6 +125,10 @@ def stop_recording(facts: Facts, found: recording.Recording) -> Fix | None:
     if any(isinstance(each, cst.Yield | cst.Await | cst.Lambda) for each in nodes):
         return None
     if any(site.node in nodes for site in passes(facts).training_sites):
+        return None
+    # The rest of a statement with a comprehension may bring in weights that are trained.
+    trained = {step.site.node for steps in passes(facts).backwards.values() for step in steps}
+    if found.loop.node in nodes and not trained.isdisjoint(nodes):
         return None
     start, end = source.span(line.body[0])[0], source.span(line.body[-1])[1]
     text = source.text[start:end]
