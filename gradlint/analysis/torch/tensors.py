@@ -100,6 +100,8 @@ def set_attribute(m: TorchMachine, data: Data, name: str, value: Value, site: Si
 def call_method(m: TorchMachine, receiver: Value, name: str, arguments: Arguments) -> Value:
     kind = receiver.kind if type(receiver) is Data else OPAQUE
     whole = arguments.after(receiver)
+    if kind == NUMBER and name == "backward":
+        return calls.opaque_call(m, whole)
     if kind in (META, NUMBER):
         return m.integer if name == "numel" else calls.opaque_call(m, arguments)
     if kind == ARRAY and name not in ("item", "tolist"):

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import graphless, ordering
+from gradlint.analysis.queries import graphless, number_losses, ordering
 from gradlint.analysis.queries.inert import Inert
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch.tables import ops
@@ -15,6 +15,7 @@ class BackwardWithoutGraph(Rule):
     What is computed under `no_grad` or `inference_mode`, or only from detached tensors, does not
     require grad. `backward()` and `autograd.grad` then raise "element 0 of tensors does not require
     grad". A tensor made in inference mode also makes any later op raise that has to save it.
+    A loss that `item()` has made a number has no `backward` at all.
 
     ## Example
     ```python
@@ -36,6 +37,7 @@ class BackwardWithoutGraph(Rule):
     - A backward under a test, in a function that is also called under `no_grad`.
     - A tensor of inference mode that is cloned first, or that no op saves.
     - A new tensor built from values that carry a gradient, which is GRD501.
+    - A loss that is a number on one path only, unless a command-line option chooses that path.
     """
 
     code = "GRD508"
@@ -50,6 +52,17 @@ class BackwardWithoutGraph(Rule):
                     remedy="compute it with gradients enabled, from what requires grad",
                     evidence=[
                         *_story(why),
+                        ordering.evidence_if_elsewhere(facts, call, "the backward"),
+                    ],
+                )
+        for call, item in number_losses.backwards_of_numbers(facts):
+            if facts.source in (call.site.source, item.site.source):
+                yield self.finding(
+                    ordering.place_in_file(facts, call),
+                    "this backward raises when the loss is a Python number",
+                    remedy="keep the loss a tensor, and call item() only to log it",
+                    evidence=[
+                        Evidence(item.site, "makes it a number"),
                         ordering.evidence_if_elsewhere(facts, call, "the backward"),
                     ],
                 )
