@@ -42,6 +42,8 @@ class Options(NamedTuple):
     isolated: bool = False
     baseline: Path | None = None
     no_baseline: bool = False
+    # Rules that this command has on unless the user says otherwise.
+    also_default: frozenset[str] = frozenset()
 
 
 class _FileIgnore(NamedTuple):
@@ -120,6 +122,7 @@ def _working_folder() -> Path:
 
 def _merge(table: dict[str, Any], root: Path, options: Options) -> Settings:
     codes = frozenset(code for code, rule in all_rules().items() if not rule.opt_in)
+    codes |= options.also_default
     codes = _select(
         codes, table.get("select"), table.get("extend-select", ()), table.get("ignore", ())
     )

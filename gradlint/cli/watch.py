@@ -19,6 +19,7 @@ from gradlint.cli.user_code import (
 )
 from gradlint.engine.findings import Finding
 from gradlint.report.text import counted
+from gradlint.rules.catalogue import WATCHED
 from gradlint.settings import Options, SettingsError, SettingsFinder
 from gradlint.verify.settings import CannotRun
 from gradlint.verify.watching import table
@@ -77,7 +78,7 @@ def watch(
     name = output_format or ("full" if is_terminal(sys.stdout) else "concise")
     ranks, failure, status = Ranks.from_environment(), None, 0
     try:
-        finder = SettingsFinder(Options(**options))
+        finder = SettingsFinder(Options(**options, also_default=WATCHED))
         finder.for_file(Path(script or "-").absolute())  # Bad settings are refused before the run.
         screen = _Screen(Placer(finder), name, speaks=not ranks.rank)
         try:

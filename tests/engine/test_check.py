@@ -91,3 +91,15 @@ def test_code_that_could_run_for_ever_ends(workspace, text):
     workspace.write("other.py", "from net import value\n")
     result = check(workspace.write("net.py", DROPOUT + text))
     assert ([finding.code for finding in result.findings], result.errors) == (["GRD402"], ())
+
+
+def test_a_removed_api_in_an_imported_file_is_left_to_that_file(workspace):
+    helper = workspace.write(
+        "helper.py",
+        "import torch\ndef first(data):\n"
+        "    return iter(torch.utils.data.DataLoader(data)).next()\n",
+    )
+    text = "import torch\nfrom helper import first\nfirst(torch.ones(2)).sum().backward()\n"
+    result = check(workspace.write("main.py", text))
+    assert (result.errors, result.findings) == ((), ())
+    assert [finding.code for finding in check(helper).findings] == ["GRD901"]

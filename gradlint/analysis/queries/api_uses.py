@@ -172,7 +172,8 @@ def _of_methods(facts: Facts, changes: list[Change], matters: Filter) -> Iterato
 
 def _of_iterators(facts: Facts) -> Iterator[Use]:
     for call in receivers.calls_on_loader_iterators(facts, "next"):
-        yield Use(_NEXT, call.site, _NEXT.name, call.arguments, is_method=True)
+        if call.site.source is facts.source:
+            yield Use(_NEXT, call.site, _NEXT.name, call.arguments, is_method=True)
 
 
 def _decorators(facts: Facts, body: Sequence[cst.CSTNode]) -> Iterator[Use]:

@@ -16,6 +16,9 @@ class SchedulerMisplaced(Rule):
     schedule that counts batches and steps once an epoch hardly starts; one that counts epochs and
     steps with each batch is over at once. `ReduceLROnPlateau.step()` with no metric raises.
 
+    `gradlint check` leaves the rule off, since one step too early seldom changes a result, and a
+    scheduler that never steps has often been switched off on purpose. `gradlint watch` has it on.
+
     ## Example
     ```python
     for epoch in range(epochs):
@@ -44,6 +47,7 @@ class SchedulerMisplaced(Rule):
 
     code = "GRD703"
     name = "scheduler-misplaced"
+    opt_in = True
     reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
