@@ -44,11 +44,19 @@ def stale_state_dicts(facts: Facts) -> Iterator[Stale]:
                 continue
             kept = [each for each in options if type(each) is Data]
             rivals = [r for each in kept for r in by_site[each.site]] if len(kept) > 1 else []
-            for each in sorted(kept, key=lambda each: not ordering.loops_around(each)):
-                step = None if each.site in seen else _step_between(facts, each, use, rivals)
+            for each in sorted(kept, key=lambda each: -len(ordering.loops_around(each))):
+                if each.site in seen or any(o.site in seen and _stands_in(each, o) for o in kept):
+                    continue
+                step = _step_between(facts, each, use, rivals)
                 if step is not None:
                     seen.add(each.site)
                     yield Stale(each, step, use)
+
+
+def _stands_in(first: Data, later: Data) -> bool:
+    """Whether it is taken before the loop in which `later` replaces it."""
+    is_outside = set(ordering.loops_around(first)) < set(ordering.loops_around(later))
+    return is_outside and first.born < later.born and ordering.can_lead_to(first, later)
 
 
 def calls_of(facts: Facts, name: str) -> list[Data]:

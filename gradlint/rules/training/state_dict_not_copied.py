@@ -41,6 +41,7 @@ class StateDictNotCopied(Rule):
     - A state dict that is saved or loaded before the next step, or is taken anew after each.
     - One that is taken before training and then saved or loaded into another model: it may be
       meant to follow the weights.
+    - One that only stands in until a loop replaces it. The one in the loop is reported.
     - A model that is moved or cast before the next step, since it then has new tensors.
     - One that nothing in sight saves or loads. It is reported if it is taken when one number beats
       another, and is returned or put on `self` for callers in other files, unless code that is
