@@ -52,8 +52,12 @@ class _Finder(Residence):
             left = [Side(thing, p.cause) for thing, p in known.items() if not p.is_moved]
         if moved and left:
             meeting = Meeting(use, left[0], moved[0])
-            self.found += [meeting] if self._is_certain(meeting) else []
-            return None
+            if not self._is_certain(meeting):
+                return None
+            self.found.append(meeting)
+            # Once mended, the result is moved, and the next tensor on the CPU fails on meeting it.
+            is_new = step.layer is None and not step.in_place and step.op != "getitem"
+            return known[moved[0].thing] if is_new else None
         if layer is not None:
             # Whatever runs a model that is out of sight may move its input.
             return places[layer] or (known[moved[0].thing] if moved else None)
