@@ -29,6 +29,9 @@ class Library(Protocol):
 
     def are_equal(self, left: Value, right: Value) -> bool | None: ...
 
+    def is_unit_draw(self, value: Value) -> bool:
+        """Whether it is a random number that is at least 0 and less than 1."""
+
     def operate(self, op: str, arguments: Arguments) -> Value:
         """Apply an operator to data. With a trailing underscore, it works in place."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -74,6 +75,8 @@ _FOLDS: dict[str, Callable[[Any, Any], object]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
 } | {name: getattr(operator, name) for name in ("add", "sub", "mul", "pow", *_COMPARISONS.values())}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ENDS_OF_A_DRAW = (0.0, math.nextafter(1.0, 0.0))
 _MAX_INTEGER = 1 << 64
 _MAX_EXPONENT = 400
 
@@ -215,7 +218,7 @@ def _compare(m: Machine, kind: type, left: Value, right: Value, site: Site) -> V
         decided = _same(m, left, right)
     else:
         folded = type(left) is Const and type(right) is Const and _fold(op or "", left, right, site)
-        decided = bool(folded.value) if folded else None
+        decided = bool(folded.value) if folded else _by_bounds(m, op or "", left, right)
     if decided is not None:
         return FALSE if decided == (kind in (cst.NotIn, cst.IsNot, cst.NotEqual)) else TRUE
     text = as_text(left) or as_text(right)
@@ -231,6 +234,16 @@ def _compare(m: Machine, kind: type, left: Value, right: Value, site: Site) -> V
     if type(result) is Data and how is not None:
         result.detail = Comparison(how, left, right)
     return result
+
+
+def _by_bounds(m: Machine, op: str, left: Value, right: Value) -> bool | None:
+    """Decide a test such as `random() < 1.0`, which every draw answers alike."""
+    for draw, limit, fold in ((left, right, _FOLDS[op]), (right, left, _FOLDS[_MIRRORED[op]])):
+        number = as_number(limit)
+        if number is not None and m.library.is_unit_draw(draw):
+            answers = {bool(fold(end, number)) for end in _ENDS_OF_A_DRAW}
+            return answers.pop() if len(answers) == 1 else None
+    return None
 
 
 def _same(m: Machine, left: Value, right: Value) -> bool | None:

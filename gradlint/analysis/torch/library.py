@@ -11,6 +11,7 @@ from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import (
     classes,
     custom_ops,
+    draws,
     effects,
     functions,
     geometry,
@@ -66,6 +67,9 @@ class Torch:
             return False  # a test for a library that imitates torch
         names = (dotted_name(value).removeprefix("torch.") for value in (left, right))
         return False if all(name in dtypes.ALL for name in names) else None
+
+    def is_unit_draw(self, value: Value) -> bool:
+        return draws.is_unit_draw(value)
 
     def operate(self, op: str, arguments: Arguments) -> Value:
         return ops.apply(self.m, op, arguments)

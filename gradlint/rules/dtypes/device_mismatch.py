@@ -41,6 +41,7 @@ class DeviceMismatch(Rule):
     - A model with a forward pre-hook, and an attribute that other code may move by hand.
     - The device of a tensor that is not known, as in `batch[0].device`.
     - Code under an undecided test with one of the words cpu, cuda, device, gpu, gpus and mps.
+    - A branch that no draw takes, such as the `else` of `random() < ratio` with a ratio of 1.
     - Code that nothing moves: [GRD303](GRD303.md) and [GRD304](GRD304.md) report that.
 
     ## Fix
