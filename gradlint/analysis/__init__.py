@@ -29,6 +29,7 @@ def analyse(
 
     def run(known: Leads) -> tuple[Facts, Leads]:
         facts = Facts(source, project)
+        facts.analyse_other = lambda other: analyse(other, reader, source_roots, module_bases)
         return facts, FileRun(_machine(facts, module_bases, observe), known).run()
 
     facts, leads = run(Leads())

@@ -198,6 +198,8 @@ class Facts:
         self.imports: list[Site] = []
         # The setting `torch-version`.
         self.torch_version: str | None = None
+        # Analyses an imported file as its own check would. That is dear: ask only about a finding.
+        self.analyse_other: Callable[[Source], Facts] | None = None
 
     def ops(self, names: Iterable[str]) -> Iterator[Data]:
         """Yield the operations with one of these names, in this file or reached from it."""

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import mismatches, shape_text, shaped_steps
+from gradlint.analysis.queries import mismatch_places, shape_text, shaped_steps
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.trace.facts import Facts
 from gradlint.rules.base import Diagnostic, Rule
@@ -33,15 +33,15 @@ class ShapeMismatch(Rule):
     - Code under a test of a shape or a type, and branches of shared code that this caller may not
       take.
     - A Sequential that is never called as a whole.
+    - The callers of a model whose own file reports the fault for every input, and further calls
+      in one file that lead to the same fault.
     """
 
     code = "GRD804"
     name = "shape-mismatch"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        for step, mismatch in mismatches.found_in(facts):
-            if (place := shaped_steps.place_of(facts, step)) is None:
-                continue
+        for place, step, mismatch in mismatch_places.to_report(facts):
             layer = step.data.layer if mismatch.is_in_layer else None
             built = (layer.returned_by or layer.site) if layer else None
             if built and built.source is facts.source:
