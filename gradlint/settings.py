@@ -42,8 +42,6 @@ class Options(NamedTuple):
     isolated: bool = False
     baseline: Path | None = None
     no_baseline: bool = False
-    # Rules that this command has on unless the user says otherwise.
-    also_default: frozenset[str] = frozenset()
 
 
 class _FileIgnore(NamedTuple):
@@ -88,14 +86,18 @@ class Settings(NamedTuple):
 class SettingsFinder:
     """Finds each file's settings. It reads a pyproject.toml once, so make a new one to reload."""
 
-    def __init__(self, options: Options | None = None) -> None:
+    def __init__(
+        self, options: Options | None = None, also_on: frozenset[str] = frozenset()
+    ) -> None:
+        """`also_on` holds opt-in rules that are to count as default ones."""
+        self._also_on = also_on
         self._options = options = options or Options()
         self._by_folder: dict[Path, Settings] = {}
         if options.config:
             file = absolute(options.config)
-            self._fallback = _merge(_named_table(file), file.parent, options)
+            self._fallback = _merge(_named_table(file), file.parent, options, also_on)
         else:
-            self._fallback = _merge({}, _working_folder(), options)
+            self._fallback = _merge({}, _working_folder(), options, also_on)
 
     def for_file(self, path: Path) -> Settings:
         return self._for_folder(path.parent)
@@ -105,7 +107,7 @@ class SettingsFinder:
             return self._fallback
         if folder not in self._by_folder:
             if (table := _project_table(folder / "pyproject.toml")) is not None:
-                settings = _merge(table, folder, self._options)
+                settings = _merge(table, folder, self._options, self._also_on)
             else:
                 at_top = folder.parent == folder
                 settings = self._fallback if at_top else self._for_folder(folder.parent)
@@ -120,9 +122,10 @@ def _working_folder() -> Path:
         return Path(os.sep)
 
 
-def _merge(table: dict[str, Any], root: Path, options: Options) -> Settings:
-    codes = frozenset(code for code, rule in all_rules().items() if not rule.opt_in)
-    codes |= options.also_default
+def _merge(
+    table: dict[str, Any], root: Path, options: Options, also_on: frozenset[str]
+) -> Settings:
+    codes = also_on.union(code for code, rule in all_rules().items() if not rule.opt_in)
     codes = _select(
         codes, table.get("select"), table.get("extend-select", ()), table.get("ignore", ())
     )

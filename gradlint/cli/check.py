@@ -69,7 +69,7 @@ def check(**given: Any) -> None:
         if given[one.replace("-", "_")] and given[other.replace("-", "_")]:
             raise click.UsageError(f"--{one} and --{other} cannot be used together.")
     given["no_baseline"] |= given["write_baseline"] is not None
-    options = Options(**{name: given.pop(name) for name in Options._fields if name in given})
+    options = Options(**{name: given.pop(name) for name in Options._fields})
     request = Request(options, **given)
     if request.add_noqa and request.reads_stdin:
         raise click.UsageError("--add-noqa changes files, and cannot be used with stdin.")

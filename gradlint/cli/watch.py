@@ -78,7 +78,7 @@ def watch(
     name = output_format or ("full" if is_terminal(sys.stdout) else "concise")
     ranks, failure, status = Ranks.from_environment(), None, 0
     try:
-        finder = SettingsFinder(Options(**options, also_default=WATCHED))
+        finder = SettingsFinder(Options(**options), also_on=WATCHED)
         finder.for_file(Path(script or "-").absolute())  # Bad settings are refused before the run.
         screen = _Screen(Placer(finder), name, speaks=not ranks.rank)
         try:
