@@ -102,7 +102,7 @@ def test_trouble_is_a_finding_and_flake8_goes_on(workspace):
 
 
 def test_an_internal_error_is_a_finding(workspace, monkeypatch):
-    monkeypatch.setattr(all_rules()["GRD101"].load(), "check", lambda self, facts: 1 / 0)
+    monkeypatch.setattr(all_rules()["GRD901"].load(), "check", lambda self, facts: 1 / 0)
     real, error = Plugin(None, DROPOUT.splitlines(keepends=True), "net.py").run()
     assert real[:2] == (7, 15)
-    assert error[2].startswith("GRD001 file not fully checked: internal error in rule GRD101")
+    assert error[2].startswith("GRD001 file not fully checked: internal error in rule GRD901")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import libcst as cst
+
 from gradlint.analysis import syntax
 from gradlint.analysis.python import following, instances, lookup, symbols, testing
 from gradlint.analysis.summaries import relevance
+from gradlint.analysis.syntax.search import attribute_of_self
 from gradlint.analysis.torch import holdings, module_methods
 from gradlint.analysis.torch.machine import TorchMachine
 from gradlint.analysis.torch.tables import ops
@@ -81,9 +84,13 @@ def instance_of(m: TorchMachine, cls: Class) -> Instance:
 def _fill_placeholders(m: TorchMachine, cls: Class, instance: Instance) -> None:
     """A trainer's `self.model = None` is replaced, perhaps by a subclass, before it is trained."""
     empty = [name for name, value in instance.store.items() if _is_a_placeholder(value)]
-    callees = set(map(syntax.callee, syntax.walk(cls.node))) if empty else set()
+    trained = {
+        attribute_of_self(cls.source, node.value)
+        for node in (syntax.walk(cls.node) if empty else ())
+        if type(node) is cst.Attribute and node.attr.value in ("train", "zero_grad")
+    }
     for name in empty:
-        if any(f"self.{name}.{method}" in callees for method in ("train", "zero_grad")):
+        if name in trained:
             m.trail.write(instance.store, name, m.derive("unknown", cls.site))
 
 

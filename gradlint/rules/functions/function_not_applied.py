@@ -58,7 +58,7 @@ class FunctionNotApplied(Rule):
 
     code = "GRD202"
     name = "function-not-applied"
-    reads = "function_uses"
+    reads = "function_uses gradchecks"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for use in facts.function_uses:

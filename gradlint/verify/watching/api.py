@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradlint.engine.findings import Finding
+from gradlint.rules.catalogue import WATCHED
 from gradlint.settings import Options, SettingsFinder
 from gradlint.verify.watching.placing import Placer
 from gradlint.verify.watching.session import Session
@@ -20,7 +21,7 @@ def watch(
     The list is complete once the block has ended, even with an error. Make the model and the
     optimizer inside the block: some rules need to see that.
     """
-    placer = Placer(SettingsFinder(Options(select=select, ignore=ignore)))
+    placer = Placer(SettingsFinder(Options(select=select, ignore=ignore), also_on=WATCHED))
     findings: list[Finding] = []
     troubles: list[str] = []
 
