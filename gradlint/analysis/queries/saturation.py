@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradlint.analysis.queries import algebra, backpropagation, supplied
+from gradlint.analysis.queries import algebra, backpropagation, searches, supplied
 from gradlint.analysis.queries.algebra import RESHAPED
 from gradlint.analysis.torch.flow import made_by, only_picks_an_index
 from gradlint.analysis.torch.tables import ops
@@ -90,6 +90,8 @@ def matters(facts: Facts, log: Data) -> bool:
         return False
     if context.role or backpropagation.needed_at(log):
         return True
+    if searches.is_only_ranked(facts, log):
+        return False
     # With no caller in sight, a function that gives a tensor is taken to be a loss.
     results = reach([log], consumers)
     is_logged = any(step.op in ops.TO_PYTHON | ops.DETACHING for step in results)

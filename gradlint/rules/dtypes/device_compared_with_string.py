@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import device_tests, ordering
+from gradlint.analysis.queries import device_tests, ordering, unread
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.trace.data import Data, alternatives
 from gradlint.analysis.trace.facts import Facts
@@ -32,6 +32,8 @@ class DeviceComparedWithString(Rule):
     - A device that may be a string: on another path, for another caller, by a parameter's default
       or annotation, or by a second assignment to the attribute or the global.
     - A test that allows for both, as in `d == "cpu" or d == torch.device("cpu")`.
+    - A test that only sets a variable which is never read: a local one, or a global of a script
+      that trains at its top level. Other files may import any other global.
 
     ## Fix
     Compares `device.type`, or `str(device)` if the string has an index. Unsafe: the other branch
@@ -46,6 +48,8 @@ class DeviceComparedWithString(Rule):
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
         for test in device_tests.with_strings(facts):
             step = test.step
+            if unread.only_sets_an_unread_variable(facts, step.site):
+                continue
             made = [each for each in alternatives(test.device) if type(each) is Data]
             place = ordering.place_in_file(facts, step)
             # Another file reports the devices that it makes itself.

@@ -50,6 +50,7 @@ class LogOfSaturated(Rule):
       are divided by a temperature, `-abs(x)`, and a parameter by itself.
     - Another formula chosen for large input, and a `relu` whose -inf is caught afterwards.
     - Code under `no_grad`, and values that are only logged.
+    - Scores that a function adds up and ranks but does not hand on, as in a beam search.
 
     ## Fix
     Calls `logsigmoid`, `softplus` or `logsumexp` on the same input, times `1.0` unless it is known

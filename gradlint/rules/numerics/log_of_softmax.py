@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from gradlint.analysis.queries import searches
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch.flow import made_by, only_picks_an_index
 from gradlint.analysis.torch.tables import ops
@@ -31,7 +32,8 @@ class LogOfSoftmax(Rule):
     - An epsilon or a clamp between the two, and probabilities that are compared with 0.
     - The log of chosen entries, such as that of a sampled action.
     - Logits that are divided by a temperature of unknown value.
-    - A log that only picks an index, as for `argmax`.
+    - A log that only picks an index, as for `argmax`, and scores that a function adds up and ranks
+      but does not hand on, as in a beam search that returns tokens.
     - Code under `no_grad`.
 
     ## Fix
@@ -56,7 +58,7 @@ class LogOfSoftmax(Rule):
                 continue
             if only_picks_an_index(log) or _is_tested_for_zero(softmax):
                 continue
-            if _has_unknown_temperature(softmax):
+            if _has_unknown_temperature(softmax) or searches.is_only_ranked(facts, log):
                 continue
             yield self.finding(
                 log.site,
