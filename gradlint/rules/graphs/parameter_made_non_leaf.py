@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from gradlint.analysis.queries import defaults, gradients, unread
 from gradlint.analysis.syntax.sites import Evidence
-from gradlint.analysis.torch.flow import chain
 from gradlint.analysis.torch.tables.namespaces import OPTIMIZERS
 from gradlint.analysis.trace.data import Data, data_in
 from gradlint.analysis.trace.facts import Facts
@@ -34,8 +33,6 @@ class ParameterMadeNonLeaf(Rule):
     - A cast inside the parentheses, and `requires_grad=False`.
     - No-ops, such as `.float()`, `.to("cpu")`, or a move of data that may be on the device already.
     - A value derived from a parameter that is registered as well.
-    - `.to(device)` on a Module's attribute, where `device` is `"cpu"` by default and no call in the
-      file gives another.
     - An attribute that the file never reads, made only under an option that is off by default.
 
     ## Fix
@@ -61,8 +58,6 @@ class ParameterMadeNonLeaf(Rule):
             leaf, step = found
             if any(user.op == "parameter" for user in leaf.users):
                 continue
-            if _stays_on_the_cpu(value, leaf):
-                continue
             is_optional = defaults.is_switched_off(assignment.context)
             if is_optional and unread.is_attribute_unread(facts, assignment):
                 continue
@@ -84,14 +79,3 @@ class ParameterMadeNonLeaf(Rule):
                         evidence=[Evidence(found[1].site, "makes a new tensor")],
                         fix=leaves.make_leaf(facts, found[0], tensor),
                     )
-
-
-def _stays_on_the_cpu(value: Data, leaf: Data) -> bool:
-    """Whether all that is done to the leaf is `.to(device)`, with the CPU as the default."""
-    *moves, start = chain(value, frozenset(("to", "move")))
-    given = (
-        each
-        for move in moves
-        for each in (*move.arguments.positional[1:], *move.arguments.keywords.values())
-    )
-    return start is leaf and all(map(defaults.is_the_cpu, given))
