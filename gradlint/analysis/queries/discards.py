@@ -9,7 +9,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.python import testing
-from gradlint.analysis.queries import spelling, tensors
+from gradlint.analysis.queries import later_uses, spelling, tensors
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.bindings import full_name
 from gradlint.analysis.torch.naming import words_in
@@ -149,8 +149,9 @@ def _with_subject(step: Data, statement: cst.CSTNode) -> Iterator[Discard]:
     if subject is None:
         return
     scope = order.scope_of(source, statement)
-    roots = _roots(subject)
-    reads = _later_reads(source, scope, statement, {root.value for root in roots})
+    roots = later_uses.roots(subject)
+    mentions = later_uses.mentions(source, statement, {root.value for root in roots})
+    reads = [name for name in mentions if _is_read(source, name)]
     looks_in_place = ops.ROWS[op_of(step)].has_in_place_form or step.op in ops.VIEWS
     binders = (b for root in roots for b in order.binders(source, root.value, scope))
     is_held = "." in syntax.dotted(subject) or any(
@@ -161,41 +162,14 @@ def _with_subject(step: Data, statement: cst.CSTNode) -> Iterator[Discard]:
         yield Discard(step, statement, subject, reads)
 
 
-def _roots(node: cst.CSTNode) -> list[cst.Name]:
-    """Return the `x` of `x[0].grad.abs()`, or those of a list."""
-    if isinstance(node, cst.List | cst.Tuple):
-        return [root for element in node.elements for root in _roots(element.value)]
-    if type(node) is cst.Call and type(node.func) is cst.Attribute:
-        is_an_op = ops.row(node.func.attr.value.removesuffix("_")) is not None
-        return _roots(node.func) if is_an_op else []
-    if isinstance(node, cst.Attribute | cst.Subscript):
-        return _roots(node.value)
-    return [node] if type(node) is cst.Name else []
-
-
-def _later_reads(
-    source: Source, scope: cst.CSTNode, statement: cst.CSTNode, names: set[str]
-) -> list[cst.Name]:
-    """Return the mentions that may follow, other than those that only show a value."""
-    start, end = source.span(statement)
-    binders = [each for name in names for each in order.binders(source, name, scope)]
-    loops = order.loops_around(source, statement, but_not=binders[0] if binders else scope)
-    since = source.span(loops[-1])[0] if loops else end
-    found = []
-    for name in (each for each in syntax.variables(scope) if each.value in names):
-        position = source.span(name)[0]
-        if position >= since and not start <= position < end and _is_read(source, name):
-            found.append(name)
-    return found
-
-
 def _is_read(source: Source, name: cst.Name) -> bool:
+    """Whether a mention does more than show a value."""
     statement = order.statement_of(source, name)
     if type(statement) is not cst.Expr:
-        return name not in syntax.targets(statement) or type(statement) is cst.AugAssign
+        return True
     if type(statement.value) is not cst.Call:
         return type(statement.value) in (cst.Yield, cst.Await)
     last = syntax.dotted(statement.value.func).rpartition(".")[2]
     return last != "print" and not (
-        last in _PURE | ops.DESCRIPTIONS and name in _roots(statement.value)
+        last in _PURE | ops.DESCRIPTIONS and name in later_uses.roots(statement.value)
     )

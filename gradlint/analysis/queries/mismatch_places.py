@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from gradlint.analysis.queries import mismatches, shape_text, shaped_steps
-from gradlint.analysis.queries.mismatches import Mismatch
+from gradlint.analysis.queries import shape_text, shaped_steps
 from gradlint.analysis.queries.shaped_steps import Step
 from gradlint.analysis.syntax.sites import Site
+from gradlint.analysis.torch import mismatches
+from gradlint.analysis.torch.mismatches import Mismatch
 from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.trace.facts import Facts
 from gradlint.sources.errors import SourceError
@@ -16,13 +17,32 @@ from gradlint.sources.source import Source
 
 def to_report(facts: Facts) -> Iterator[tuple[Site, Step, Mismatch]]:
     seen = set()
-    for step, mismatch in mismatches.found_in(facts):
+    for step, mismatch in _reached(facts):
         place = shaped_steps.place_of(facts, step)
         if place is None or _is_told_by_its_model(facts, step):
             continue
         if (fault := _identity(step, mismatch)) not in seen:
             seen.add(fault)
             yield place, step, mismatch
+
+
+def message_of(mismatch: Mismatch) -> str:
+    shapes = (shape_text.of(operand) for operand, _ in mismatch.operands)
+    asked = [shape_text.of_size(size or 0) for size in mismatch.asked]
+    return mismatch.message.format(*shapes, asked=shape_text.joined(asked) if asked else "")
+
+
+def _reached(facts: Facts) -> Iterator[tuple[Step, Mismatch]]:
+    """A run ends at its first error. What fails for every input is a fault of its own."""
+    found = [
+        (step, mismatch)
+        for step in shaped_steps.steps(facts, mismatches.CHECKS)
+        if (mismatch := mismatches.of(step.data)) and shaped_steps.is_meant_to_run(facts, step)
+    ]
+    for step, mismatch in found:
+        is_late = (shaped_steps.surely_precedes(facts, other, step) for other, _ in found)
+        if _is_general(step) or not any(is_late):
+            yield step, mismatch
 
 
 def _identity(step: Step, mismatch: Mismatch) -> Hashable:
@@ -60,7 +80,7 @@ def _for_every_input(facts: Facts, source: Source) -> list[Step]:
         own = facts.analyse_other(source.whole())
     except SourceError:
         return []  # a file that does not parse reports nothing
-    steps = (step for step, _ in mismatches.found_in(own))
+    steps = (step for step, _ in _reached(own))
     return [step for step in steps if _is_general(step) and shaped_steps.place_of(own, step)]
 
 

@@ -10,6 +10,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.python.truth import mode_flag
 from gradlint.analysis.syntax.sites import Evidence, Site
+from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.context import Context
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.events import CALL, Arm, Block, Branch, Rest
@@ -81,6 +82,32 @@ def _applications(facts: Facts) -> list[Application]:
             seen.add(id(each.body))
             found += each.body.applications
     return found
+
+
+def surely_precedes(facts: Facts, first: Step, second: Step) -> bool:
+    """Whether each run that gets to the second step has been through the first."""
+    ones, others = _moments(first), _moments(second)
+    for depth, (one, other) in enumerate(zip(ones, others, strict=False)):
+        if one is other:
+            continue
+        block, later = one.context.block, other.context.block
+        positions = facts.once(_positions)
+        if block.root is not later.root or positions[one] > positions[other]:
+            return False
+        inner = (each.context.block.known for each in ones[depth + 1 :])
+        return not any(inner) and conditions.covers([block.known], later.known)
+    return False
+
+
+def _moments(step: Step) -> list[Data]:
+    """Return a result of each call on the way, and the step. Nothing if a call has no result."""
+    if not all(each.results for each in step.within):
+        return []
+    return [*(each.results[0][1] for each in step.within), step.data]
+
+
+def _positions(facts: Facts) -> dict[Data, int]:
+    return {data: position for position, data in enumerate(every_operation(facts))}
 
 
 def is_meant_to_run(facts: Facts, step: Step) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradlint.analysis.torch.shapes import Sizes, derive, index_parts, is_number, is_slice, shape_of
-from gradlint.analysis.torch.tables import dtypes
+from gradlint.analysis.torch.tables import dtypes, ops
 from gradlint.analysis.trace.data import ARRAY, DIMENSIONED, NUMBER, TENSOR, Data, Size
-from gradlint.analysis.trace.values import Const, Seq, Value, as_int, is_none
+from gradlint.analysis.trace.values import Const, Seq, Value, as_int, as_number, is_none
+
+_MAX_DEPTH = 5
 
 
 def of_item(data: Data, base: Data) -> None:
@@ -16,6 +18,22 @@ def of_item(data: Data, base: Data) -> None:
         derive(data, base, lambda shape: _indexed(shape, parts), drops=True)
     if data.rank is None and any(is_slice(part) or is_none(part) for part in parts):
         data.rank = DIMENSIONED
+
+
+def lacks_an_axis(data: Data, base: Data) -> bool:
+    """Whether a tensor with no axes is indexed along one, which raises."""
+    parts = index_parts(data.argument(1))
+    return _has_no_axes(base, _MAX_DEPTH) and any(map(_axes_taken, parts))
+
+
+def _has_no_axes(value: Value, depth: int) -> bool:
+    """A running total has no rank, since it starts as a number, but it has no axes either."""
+    if type(value) is not Data:
+        return as_number(value) is not None
+    if value.kind == NUMBER or value.rank is not None:
+        return value.kind == NUMBER or value.rank == 0
+    parts = value.options or (value.arguments.values() if value.op in ops.ARITHMETIC else ())
+    return bool(depth and parts) and all(_has_no_axes(part, depth - 1) for part in parts)
 
 
 def _indexed(shape: Sizes, parts: Sequence[Value]) -> list[Size | None] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gradlint.analysis.torch import aliasing, inference, results, versions
+from gradlint.analysis.torch import aliasing, inference, mismatches, results, versions
 from gradlint.analysis.torch.saving import in_place_flag
 from gradlint.analysis.torch.tables import dtypes
 from gradlint.analysis.torch.tables.ops import DROPOUTS, FILLING, ROWS, SYNONYMS, VIEWS
@@ -54,6 +54,8 @@ def apply(m: TorchMachine, name: str, arguments: Arguments, layer: Instance | No
     result = data if infer is None else infer(m, data) or data
     if data.kind == TENSOR and (row := inference.COMPLETED.get(data.op)) is not None:
         inference.complete(data, row)
+    if data.rank is not None and mismatches.of(data):
+        data.rank = data.shape = None  # it raises
     settle(data)
     return result
 

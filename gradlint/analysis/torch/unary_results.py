@@ -34,18 +34,20 @@ from gradlint.analysis.trace.data import (
     TENSOR,
     Data,
 )
-from gradlint.analysis.trace.values import Const, Seq, Value, is_constant
+from gradlint.analysis.trace.values import UNKNOWN, Const, Seq, Value, is_constant
 
 if TYPE_CHECKING:
     from gradlint.analysis.torch.machine import TorchMachine
 
 
-def of_view(m: TorchMachine, data: Data) -> None:
+def of_view(m: TorchMachine, data: Data) -> Value | None:
     operand = results.from_operand(data)
     reinterprets = data.op == "view" and casts.is_dtype(data.argument(1, "dtype"))
     if operand is None or reinterprets:
         data.requires_grad = None
-        return
+        return None
+    if data.op == "getitem" and index_shapes.lacks_an_axis(data, operand):
+        return UNKNOWN
     data.dtype, data.origin = operand.dtype, operand.origin
     data.take_range(operand)
     if data.op == "getitem":
@@ -58,6 +60,7 @@ def of_view(m: TorchMachine, data: Data) -> None:
             data.kind = ARRAY if operand.kind == ARRAY else TENSOR
     else:
         shape_rules.apply(data)
+    return None
 
 
 def of_unary(m: TorchMachine, data: Data) -> Value | None:

@@ -2,8 +2,9 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradlint.analysis.queries import needless_casts
 from gradlint.analysis.torch.flow import made_by
-from gradlint.analysis.torch.tables import dtypes, ops
+from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.trace.data import TENSOR, Data
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import first_version
@@ -30,7 +31,8 @@ class CastDiscarded(Rule):
 
     ## Silent on
     - Modules, and values that are not known to be tensors.
-    - A cast to the dtype that the tensor already has.
+    - A cast to the dtype that the tensor already has, or a move to the device that it is on.
+    - A local variable that is not used again, or that each later use converts in the same way.
     - A notebook cell's last expression, and code that expects an error.
     - A bare `.cpu()` of a tensor that is not used again, which waits for the device.
 
@@ -53,8 +55,8 @@ class CastDiscarded(Rule):
                 continue
             if tensor is None or cast.kind != TENSOR or not _is_surely_a_tensor(tensor):
                 continue
-            # `.float()` of a float32 tensor gives the tensor itself.
-            if cast.op in dtypes.CAST_METHODS and cast.dtype == tensor.dtype:
+            # It gives the tensor itself.
+            if needless_casts.is_converted_already(cast, tensor):
                 continue
             receiver = (
                 node.func.value
@@ -62,6 +64,9 @@ class CastDiscarded(Rule):
                 else None
             )
             if receiver is None or (cast.op == "cpu" and tensor.users[-1] is cast):
+                continue
+            # A warm-up, or a leftover before the conversion that counts.
+            if not needless_casts.is_missed(cast, tensor, receiver):
                 continue
             yield self.finding(
                 cast.site,

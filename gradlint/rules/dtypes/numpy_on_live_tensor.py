@@ -30,6 +30,7 @@ class NumpyOnLiveTensor(Rule):
 
     ## Silent on
     - `detach().cpu()`, `force=True`, and functions that convert nothing, such as `np.shape`.
+    - `loss[0]` of a tensor with no axes, which raises and so gives no tensor.
     - For the graph: code under `no_grad`, indexes and comparisons, weights that may be frozen, and
       a function whose callers are out of sight, unless it runs the backward itself.
     - For the device: a tensor that a caller hands in, or that some path brings back to the CPU; a

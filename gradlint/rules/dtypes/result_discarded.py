@@ -31,7 +31,7 @@ class ResultDiscarded(Rule):
     - Values that are not shown to be tensors, layers, and casts, which are GRD307's.
     - Calls with effects: `out=`, `inplace=`, random draws, running statistics, and the checks
       that `torch.linalg` makes.
-    - A local variable that is not used again, or is only printed.
+    - A local variable that is not used again before it is assigned, or is only printed.
     - A notebook cell's last expression. At a script's top level, anything that has no in-place form
       and is no view, such as `x.mean()`.
     - Code that expects an error, a statement directly inside `try`, and tests.

@@ -32,6 +32,8 @@ class ShapeMismatch(Rule):
     - Code under `pytest.raises`, or in a `try` that goes on after the error.
     - Code under a test of a shape or a type, and branches of shared code that this caller may not
       take.
+    - What follows a mismatch in the same run, unless it fails for every input of a forward. The
+      result of a step that raises has no shape.
     - A Sequential that is never called as a whole.
     - The callers of a model whose own file reports the fault for every input, and further calls
       in one file that lead to the same fault.
@@ -48,7 +50,7 @@ class ShapeMismatch(Rule):
                 place, built = built, None
             yield self.finding(
                 place,
-                mismatch.message,
+                mismatch_places.message_of(mismatch),
                 remedy=mismatch.remedy,
                 evidence=[
                     *(shape_text.story(*operand) for operand in mismatch.operands),

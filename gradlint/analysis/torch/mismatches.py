@@ -6,34 +6,33 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gradlint.analysis.queries import shape_text, shaped_steps
-from gradlint.analysis.queries.shaped_steps import Step
 from gradlint.analysis.torch import batches, geometry
 from gradlint.analysis.torch.shapes import as_size, last_sizes, listed, shape_of
 from gradlint.analysis.torch.tables import layers, ops
 from gradlint.analysis.torch.tables.signatures import RANKS
 from gradlint.analysis.trace.data import TENSOR, Data, Size
-from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Seq, Value, as_int
 
 
 class Mismatch(NamedTuple):
-    """`operands` are the tensors at fault, each with the axis if one is, counted from the end."""
+    """`operands` are the tensors at fault, each with the axis if one is, counted from the end.
+
+    `message` is a template, with a numbered field for the shape of each.
+    """
 
     message: str
     remedy: str
     operands: list[tuple[Data, int | None]]
     # Whether the remedy is an argument of the layer's constructor.
     is_in_layer: bool = False
+    # The sizes that a view asks for, which fill the field of this name.
+    asked: tuple[Size | None, ...] = ()
 
 
-def found_in(facts: Facts) -> Iterator[tuple[Step, Mismatch]]:
-    for step in shaped_steps.steps(facts, _CHECKS):
-        data = step.data
-        if any(each.rank is not None for each in data.inputs):
-            mismatch = _CHECKS[data.op](data)
-            if mismatch is not None and shaped_steps.is_meant_to_run(facts, step):
-                yield step, mismatch
+def of(step: Data) -> Mismatch | None:
+    check = CHECKS.get(step.op)
+    is_shaped = check is not None and any(each.rank is not None for each in step.inputs)
+    return check(step) if check and is_shaped else None
 
 
 def _differ(one: Size | None, other: Size | None) -> bool:
@@ -52,13 +51,13 @@ def _of_layer(step: Data) -> Mismatch | None:
     if shape is not None and ranks and len(shape) not in ranks:
         wanted = " or ".join(map(str, ranks))
         remedy = "add the missing axis" if len(shape) < ranks[0] else "flatten or drop an axis"
-        message = f"this {name} takes {wanted} axes, and gets {shape_text.of(given)}"
+        message = f"this {name} takes {wanted} axes, and gets {{0}}"
         return Mismatch(message, f"{remedy}, or use the layer for that rank", [(given, None)])
     for parameter, axis, expected in _widths(step, name, shape and len(shape) or 0):
         actual = last_sizes(given, -axis)[0]
         if _differ(expected, actual):
             what = "features" if axis == -1 and not name.startswith("Batch") else "channels"
-            message = f"this {name} expects {expected} {what}, and gets {shape_text.of(given)}"
+            message = f"this {name} expects {expected} {what}, and gets {{0}}"
             remedy = f"{parameter} should be {actual}, or the input has to change"
             return Mismatch(message, remedy, [(given, axis)], is_in_layer=True)
     return None
@@ -94,7 +93,7 @@ def _of_product(step: Data) -> Mismatch | None:
     if not _differ(columns, rows):
         return None
     return Mismatch(
-        f"{shape_text.of(left)} cannot be multiplied by {shape_text.of(right)}",
+        "{0} cannot be multiplied by {1}",
         f"the {rows} of the second should be {columns}: transpose or resize one of them",
         [(left, -1), (right, axis)],
     )
@@ -126,7 +125,7 @@ def _of_joining(step: Data) -> Mismatch | None:
 
 
 def _unjoinable(step: Data, first: Data, other: Data, axis: int | None, remedy: str) -> Mismatch:
-    message = f"{step.op} cannot join {shape_text.of(first)} and {shape_text.of(other)}"
+    message = f"{step.op} cannot join {{0}} and {{1}}"
     return Mismatch(message, remedy, [(first, axis), (other, axis)])
 
 
@@ -138,7 +137,7 @@ def _of_elementwise(step: Data) -> Mismatch | None:
     for back, (first, second) in enumerate(pairs, 1):
         if _differ(first, second) and 1 not in (first, second):
             return Mismatch(
-                f"{shape_text.of(one)} and {shape_text.of(other)} do not broadcast",
+                "{0} and {1} do not broadcast",
                 f"axis {-back} of the second should be {first} or 1, not {second}",
                 [(one, -back), (other, -back)],
             )
@@ -153,7 +152,7 @@ def _of_classification(step: Data) -> Mismatch | None:
     if not _differ(rows[0], labels[0]):
         return None
     return Mismatch(
-        f"scores of shape {shape_text.of(scores)} meet a target of shape {shape_text.of(target)}",
+        "scores of shape {0} meet a target of shape {1}",
         f"the scores should have {labels[0]} rows, one for each target",
         [(scores, -len(rows)), (target, -len(labels))],
     )
@@ -180,17 +179,16 @@ def _of_reshape(step: Data) -> Mismatch | None:
     are_rows = are_rows and batches.full_size(shape[0] if shape else None) not in wanted
     if left and not (are_rows and batches.is_batch(left[0]) and asked % held):
         return None
-    sizes = shape_text.joined([shape_text.of_size(size or 0) for size in wanted])
-    message = f"{shape_text.of(given)} does not fit into the shape {sizes}"
+    message = "{0} does not fit into the shape {asked}"
     each = math.prod(size for size in shape[1:] if type(size) is int)
     if len(wanted) == 2 and len(shape) > 1 and wanted[0] in (-1, shape[0]):
         remedy = f"each sample has {each} elements, so {wanted[1]} should be {each}"
     else:
         remedy = f"the known sizes should {'divide' if is_free else 'multiply to'} {held}"
-    return Mismatch(message, remedy, [(given, None)])
+    return Mismatch(message, remedy, [(given, None)], asked=tuple(wanted))
 
 
-_CHECKS: dict[str, Callable[[Data], Mismatch | None]] = {
+CHECKS: dict[str, Callable[[Data], Mismatch | None]] = {
     **dict.fromkeys(layers.OPS, _of_layer),
     **dict.fromkeys(("matmul", "mm", "bmm", "mv"), _of_product),
     **dict.fromkeys(("cat", "stack"), _of_joining),
