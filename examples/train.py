@@ -12,7 +12,8 @@ def train_one_epoch(model, batches, optimizer):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        total += loss
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        total += loss.item()
     print(f"loss {total / len(batches):.3f}")
 
 

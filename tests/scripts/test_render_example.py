@@ -13,6 +13,6 @@ def words(svg):
 def test_the_picture_shows_todays_output_and_loads_nothing():
     script = runpy.run_path(str(SCRIPT))
     fresh, stored = script["picture"](), script["PICTURE"].read_text("utf-8")
-    assert {"GRD101", "GRD407", "GRD513", "GRD801"} <= set(words(fresh))
+    assert {"GRD101", "GRD407", "GRD704", "GRD801"} <= set(words(fresh))
     assert "url(" not in stored.replace("url(#", "")
     assert words(stored) == words(fresh), "run scripts/render_example.py"

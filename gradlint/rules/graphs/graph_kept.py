@@ -15,6 +15,9 @@ class GraphKept(Rule):
     `backward()` frees a graph's buffers, but not its nodes. A total or a list of live tensors holds
     the nodes of every step, so memory grows until it is dropped.
 
+    `gradlint check` leaves the rule off, since most totals are dropped after an epoch, before their
+    size matters. Turn it on if your epochs are long. `gradlint watch` has it on.
+
     ## Example
     ```python
     for inputs, labels in loader:
@@ -46,6 +49,7 @@ class GraphKept(Rule):
 
     code = "GRD513"
     name = "graph-kept"
+    opt_in = True
     reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
