@@ -120,5 +120,6 @@ def _docstring(file: Path, code: str) -> str:
 @cache
 def _load(file: Path, code: str) -> type[Rule]:
     module = importlib.import_module(f"{__package__}.{file.parent.name}.{file.stem}")
-    classes = (value for value in vars(module).values() if isinstance(value, type))
+    # `isinstance` would run the modules that are imported lazily.
+    classes = (value for value in vars(module).values() if type(value) is type)
     return next(rule for rule in classes if vars(rule).get("code") == code)

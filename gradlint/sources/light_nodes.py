@@ -6,33 +6,44 @@ through a call. This module does not import libcst, so that it can come first.
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Callable
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 _DATACLASS: Any = dataclasses.dataclass
 _NOT_GIVEN = object()
-_UNUSED = ("libcst.metadata", "libcst.helpers")
+_ONLY_EXPORTED = ("libcst.helpers", "libcst.metadata.base_provider", "libcst.metadata.wrapper")
 
 
 def import_libcst() -> None:
     """Its nodes are then neither frozen nor validated. Only for a process that is all ours."""
     vars(dataclasses)["dataclass"] = _dataclass
+    sys.modules.update({name: _LeftOut(name) for name in _ONLY_EXPORTED})
     try:
         importlib.import_module("libcst")
     finally:
         dataclasses.dataclass = _DATACLASS
+        for name in _ONLY_EXPORTED:
+            del sys.modules[name]
+
+
+class _LeftOut(ModuleType):
+    """Stands in for a module whose names libcst only passes on, and gradlint never uses."""
+
+    def __getattr__(self, name: str) -> None:
+        return None
 
 
 def _dataclass(cls: type | None = None, /, **options: Any) -> Any:
     def decorate(cls: Any) -> Any:
-        is_node = any(base.__name__ == "CSTNode" for base in cls.__mro__)
-        if not (is_node or cls.__module__.startswith(_UNUSED)):
+        if not any(base.__name__ == "CSTNode" for base in cls.__mro__):
             return _DATACLASS(cls, **options)
         cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from its signature
         cls.__init__ = first_init
-        if is_node:  # libcst has them do the same in Python
-            cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__
+        # libcst has them do the same in Python.
+        cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__
         return _DATACLASS(cls, init=False, repr=False, eq=False)
 
     return decorate(cls) if cls else decorate

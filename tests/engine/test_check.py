@@ -1,4 +1,5 @@
 import gc
+import subprocess
 import sys
 
 import pytest
@@ -103,3 +104,16 @@ def test_a_removed_api_in_an_imported_file_is_left_to_that_file(workspace):
     result = check(workspace.write("main.py", text))
     assert (result.errors, result.findings) == ((), ())
     assert [finding.code for finding in check(helper).findings] == ["GRD901"]
+
+
+def test_a_check_without_findings_runs_few_of_the_modules_that_build_fixes(workspace):
+    script = """
+import sys, types, pathlib
+from gradlint.engine.check import check
+assert check(pathlib.Path(sys.argv[1])).errors == ()
+print(*(name for name, module in sys.modules.items() if type(module) is types.ModuleType))
+"""
+    command = [sys.executable, "-c", script, workspace.write("empty.py", "import torch\n")]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "gradlint.rules.api.removed_api" in loaded
+    assert "gradlint.rules.repairs.modernising" not in loaded
