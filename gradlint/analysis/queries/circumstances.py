@@ -7,9 +7,12 @@ from collections.abc import Iterable, Set
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.imports import imported_files
 from gradlint.analysis.syntax.project import mentions
+from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch.modules import with_holders
+from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.words import words
 from gradlint.analysis.trace.context import Context
 from gradlint.analysis.trace.data import Data, alternatives
@@ -38,6 +41,34 @@ def _sets(facts: Facts, source: Source, setter: str) -> bool:
     paths = imported_files(facts.project) if source is facts.source else []
     texts = [source.text, *(facts.project.reader.text(path) or "" for path in paths)]
     return any(mentions(text, setter, "set_default_tensor_type") for text in texts)
+
+
+def may_inherit_a_device(facts: Facts, made: Data | Instance, entry: Site) -> bool:
+    """Whether the program that imports this code may have given `made` another default device.
+
+    `entry` is where the run starts. This reads other files, so ask only about a finding.
+    """
+    if type(made) is Data and not _takes_the_default(made):
+        return False
+    is_the_program = type(order.scope_of(*entry)) is cst.Module
+    return not is_the_program and facts.once(_is_set_around)
+
+
+def _takes_the_default(made: Data) -> bool:
+    if made.op in ops.CONSTRUCTORS:
+        return made.op == "Tensor"
+    return made.op in ops.FACTORIES and made.op != "from_numpy" and made.device != "cpu"
+
+
+def _is_set_around(facts: Facts) -> bool:
+    project = facts.project
+    paths = [*project.above("conftest.py"), *project.above("__init__.py")]
+    texts = (project.reader.text(path) or "" for path in paths)
+    return any(mentions(text, "set_default_device", "set_default_tensor_type") for text in texts)
+
+
+def entry_of(step: Data) -> Site:
+    return (*step.context.calls, step.site)[0]
 
 
 def is_hooked(modules: Iterable[Instance]) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradlint.analysis.queries import precision
+from gradlint.analysis.queries import circumstances, precision
+from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch import effects
 from gradlint.analysis.torch.factories import is_uninitialised
@@ -21,10 +22,13 @@ from gradlint.analysis.trace.data import (
     TENSOR,
     TYPED,
     Data,
+    alternatives,
     leaves,
 )
+from gradlint.analysis.trace.events import Arm
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import consumers, nearest
+from gradlint.analysis.trace.names import Name
 from gradlint.analysis.trace.values import UNKNOWN, Const, Seq
 
 _TO_PYTHON = ops.TO_PYTHON | {"python.float"}
@@ -105,9 +109,28 @@ def harmful_use(made: Data) -> Evidence | None:
 
 
 def waits_for_a_cast(facts: Facts, made: Data) -> bool:
-    """Whether a Module moves it, so that only its dtype is fixed, and nothing here has another."""
-    is_moved = made.context.in_module_forward and nearest(made, _still_fixed, _is_move)
-    return bool(is_moved) and not is_widened(made) and not facts.once(_leaves_float32)
+    """Whether a Module places it, so that only its dtype is fixed, and nothing here has another."""
+    if not made.context.in_module_forward:
+        return False
+    is_placed = nearest(made, _still_fixed, _is_move) or _has_a_twin(facts, made)
+    return bool(is_placed) and not is_widened(made) and not facts.once(_leaves_float32)
+
+
+def _has_a_twin(facts: Facts, made: Data) -> bool:
+    """Whether a test chooses between this constructor and one for another device."""
+    arm = made.context.block.gate
+    if type(arm) is not Arm:
+        return False
+    if circumstances.is_a_dispatch(arm):
+        names = [each for each in alternatives(arm.branch.reads) if type(each) is Name]
+        return len({".cuda." in each.dotted for each in names}) == 2
+    gates = ((each, each.context.block.gate) for each in facts.ops([made.op]))
+    twins = (e for e, g in gates if type(g) is Arm and g is not arm and g.branch is arm.branch)
+    return any(_is_for_a_gpu(each) != _is_for_a_gpu(made) for each in twins)
+
+
+def _is_for_a_gpu(made: Data) -> bool:
+    return ".cuda." in imported_callee(made.site) or any(map(_is_move, consumers(made)))
 
 
 def _leaves_float32(facts: Facts) -> bool:

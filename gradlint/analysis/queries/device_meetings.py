@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from gradlint.analysis.queries import whole_run
+from gradlint.analysis.queries.circumstances import may_inherit_a_device
 from gradlint.analysis.queries.conversions_of_models import is_wrapped
 from gradlint.analysis.queries.residence import Place, Residence, moves_anything
 from gradlint.analysis.queries.whole_run import Side, Use
 from gradlint.analysis.torch import parameters
 from gradlint.analysis.torch.flow import is_in_constructor
 from gradlint.analysis.torch.tables.layers import TAKES_SCORES
+from gradlint.analysis.torch.tables.namespaces import LOADERS
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Instance
 
@@ -21,6 +25,18 @@ class Meeting(NamedTuple):
     use: Use
     left: Side
     moved: Side
+
+
+def is_an_echo(meeting: Meeting, every: list[Meeting]) -> bool:
+    """Whether the run has already ended at an error that the same tensor caused."""
+    cause = meeting.left.cause
+    # A loader is the cause of each field of its batches, and each needs a move of its own.
+    if type(cause) is not Data or cause.op in LOADERS:
+        return False
+    earlier = (
+        e for e in takewhile(lambda each: each is not meeting, every) if e.left.cause is cause
+    )
+    return any(whole_run.surely_precedes(each.use, meeting.use) for each in earlier)
 
 
 def meetings(facts: Facts) -> list[Meeting]:
@@ -78,4 +94,6 @@ class _Finder(Residence):
         is_own = type(cause) is Data and (is_in_constructor(cause) or bool(cause.context.role))
         if any(map(is_wrapped, owners)) and not is_own:
             return False
-        return self.is_sure(use, (meeting.left, meeting.moved))
+        if not self.is_sure(use, (meeting.left, meeting.moved)):
+            return False
+        return isinstance(cause, Event) or not may_inherit_a_device(self.facts, cause, use.sites[0])

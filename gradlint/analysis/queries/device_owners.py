@@ -1,4 +1,4 @@
-"""Whether `thing.device` is where a tensor happens to be, or a program's choice."""
+"""Whether `thing.device` or `thing.dtype` is what a tensor happens to have, or a choice."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ import libcst as cst
 
 from gradlint.analysis.queries import spelling, tensors
 from gradlint.analysis.torch.tables import ops
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import TENSOR, Data
+from gradlint.analysis.trace.events import Arm
 from gradlint.analysis.trace.values import Value
+
+_ASKING = ("is_cuda", "get_device")
+_MAX_DEPTH = 6
 
 
 def tensor_behind(device: Value | str | None) -> Data | None:
@@ -18,6 +22,26 @@ def tensor_behind(device: Value | str | None) -> Data | None:
     if is_read and device.operand is not None:
         return None if _holds_options(device.operand) else device.operand
     return device if device.op == "argument" or tensors.is_tensor(device) else None
+
+
+def asks_a_tensor(test: Value | None, depth: int = _MAX_DEPTH) -> bool:
+    """Whether a test reads a tensor's own device or dtype, so that no option decides it."""
+    if type(test) is not Data or test.kind == TENSOR or not depth:
+        return False
+    if test.op in _ASKING:
+        return True
+    if test.op in ("device", "dtype") and type(test.site.node) is cst.Attribute:
+        return test.operand is not None and not _holds_options(test.operand)
+    if test.op == "join" and is_chosen_by_a_tensor(test, depth - 1):
+        return True
+    parts = (*test.arguments.values(), *test.options)
+    return any(asks_a_tensor(each, depth - 1) for each in parts)
+
+
+def is_chosen_by_a_tensor(choice: Data, depth: int = _MAX_DEPTH) -> bool:
+    """As in `"cuda" if x.is_cuda else "cpu"`."""
+    arms = (getattr(when, "__self__", None) for when, _ in choice.cases)
+    return any(type(arm) is Arm and asks_a_tensor(arm.branch.test, depth) for arm in arms)
 
 
 def _holds_options(owner: Data) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from gradlint.analysis.queries import checks, circumstances, half, precision, whole_run
@@ -54,6 +55,16 @@ def mismatches(facts: Facts) -> list[Mismatch]:
     finder.go_through_the_file()
     certain = (each for each in finder.found if _is_for_any_choice(each, finder.found))
     return [*certain, *_in_backwards(facts)]
+
+
+def is_an_echo(fault: Mismatch, every: list[Mismatch]) -> bool:
+    """Whether the run has already ended at an error that the same cast would mend."""
+    return any(
+        each.how != ROUNDED
+        and (each.wrong.cause, each.wanted) == (fault.wrong.cause, fault.wanted)
+        and whole_run.surely_precedes(each.use, fault.use)
+        for each in takewhile(lambda each: each is not fault, every)
+    )
 
 
 def _is_for_any_choice(fault: Mismatch, every: list[Mismatch]) -> bool:

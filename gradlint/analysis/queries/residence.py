@@ -10,7 +10,7 @@ import libcst as cst
 from gradlint.analysis import syntax
 from gradlint.analysis.queries import batches, circumstances, learning, spelling, whole_run
 from gradlint.analysis.queries.conversions_of_models import Conversions
-from gradlint.analysis.queries.device_owners import tensor_behind
+from gradlint.analysis.queries.device_owners import is_chosen_by_a_tensor, tensor_behind
 from gradlint.analysis.queries.whole_run import Tracker, Use
 from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.torch import casts, devices, effects, parameters
@@ -219,6 +219,8 @@ class Residence(Tracker[Place]):
             return None
         if target.op == "join":
             found = {self._is_a_move(o, use, is_device, depth - 1) for o in self.options(target)}
+            if len(found) > 1 and is_chosen_by_a_tensor(target):
+                return None
             return True if True in found else False if found == {False} else None
         given = target.arguments.values()
         if target.op == "device" and type(target.site.node) is cst.Call and given:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from gradlint.analysis.queries import circumstances
+from gradlint.analysis.queries.device_owners import asks_a_tensor
 from gradlint.analysis.syntax.sites import Site
 from gradlint.analysis.torch import layers, parameters
 from gradlint.analysis.torch.flow import is_in_constructor, made_by
@@ -86,10 +87,31 @@ def taking_each(changes: Iterable[Data | Event], known: Known = frozenset()) -> 
     """Return the run in which each test that stands directly before a change lets it happen."""
     gates = dict.fromkeys(filter(None, (change.context.block.gate for change in changes)))
     plain = (gate for gate in gates if type(gate) is not Rest or len(gate.jumps) == 1)
-    tests = (gate.condition() for gate in plain if not circumstances.is_a_dispatch(gate))
+    free = (gate for gate in plain if not _follows_a_tensor(gate))
+    tests = (gate.condition() for gate in free if not circumstances.is_a_dispatch(gate))
     for condition in islice(dict.fromkeys(tests), _MAX_ASSUMED):
         known = conditions.assuming(known, [condition]) or known
     return known
+
+
+def _arms_of(gate: Block) -> list[Arm]:
+    """Return the arms whose tests decide whether a block runs."""
+    blocks = [gate]
+    if type(gate) is Rest:
+        blocks = [block for jump in gate.jumps for block in jump.block.outwards(gate.since)]
+    return [block for block in blocks if type(block) is Arm]
+
+
+def _follows_a_tensor(gate: Block) -> bool:
+    return any(asks_a_tensor(arm.branch.reads) for arm in _arms_of(gate))
+
+
+def surely_precedes(earlier: Use, later: Use) -> bool:
+    """Whether each run that gets to a step has been through one that was met earlier."""
+    first, second = earlier.moment.context.block, later.moment.context.block
+    inner = {each for context in earlier.contexts for each in context.block.known}
+    known = frozenset(each for context in later.contexts for each in context.block.known)
+    return first.root is second.root and conditions.covers([frozenset(inner)], known)
 
 
 class Tracker(Generic[T]):
@@ -208,10 +230,9 @@ class Tracker(Generic[T]):
         )
 
     def _may_be_a_switch(self, gate: Block) -> bool:
-        blocks = [gate]
-        if type(gate) is Rest:
-            blocks = [block for jump in gate.jumps for block in jump.block.outwards(gate.since)]
-        sites = (block.site for block in blocks if type(block) is Arm and block.site)
+        if _follows_a_tensor(gate):
+            return True
+        sites = (arm.site for arm in _arms_of(gate) if arm.site)
         tests = (source.code(node.test) for source, node in sites if hasattr(node, "test"))
         return any(self.switches & words_in(test) for test in tests)
 

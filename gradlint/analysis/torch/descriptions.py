@@ -47,6 +47,9 @@ def _number(m: TorchMachine, description: Data, size: Size) -> Data:
 def of_count(m: TorchMachine, data: Data) -> Value:
     data.kind, data.inputs, data.flags = META, (), 0
     operand = data.operand
+    if data.op == "get_device":
+        data.kind, data.dtype = NUMBER, "int64"
+        return data
     if operand is None or operand.kind != TENSOR:
         return m.integer
     if data.op in ("dim", "ndim", "ndimension") and shapes.shape_of(operand) is not None:
@@ -64,4 +67,4 @@ def of_question(m: TorchMachine, data: Data) -> Value:
             return Const(operand.dtype in dtypes.COMPLEX)
     if data.op == "is_requires_grad" and operand is not None and operand.requires_grad is not None:
         return Const(operand.requires_grad)
-    return UNKNOWN
+    return data if data.op == "is_cuda" else UNKNOWN

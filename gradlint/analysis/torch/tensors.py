@@ -54,6 +54,8 @@ def is_tensor(value: Value) -> bool | None:
 
 
 def get_attribute(m: TorchMachine, data: Data, name: str, site: Site) -> Value:
+    if data.op == "device" and data.kind == META and name in ("type", "index"):
+        return m.derive("device_field", site, data, kind=META)
     if data.kind in (META, NUMBER):
         return UNKNOWN
     if name == "shape" and data.op == "argument":

@@ -36,11 +36,15 @@ class DeviceMismatch(Rule):
     - The inputs of a model in `DataParallel` or `DistributedDataParallel`, and a model that is
       handed to code that is not followed, such as accelerate or a Lightning trainer.
     - A default device, also if an imported file sets it, and what is made in a `with` that may.
+    - Outside a script's own run, a default device that an `__init__.py` or a `conftest.py` above
+      the file sets.
     - Batches from a `collate_fn`, from a dataset that is not in sight or may move them, or whose
       items may have been replaced.
     - A model with a forward pre-hook, and an attribute that other code may move by hand.
     - The device of a tensor that is not known, as in `batch[0].device`.
     - Code under an undecided test with one of the words cpu, cuda, device, gpu, gpus and mps.
+    - A move under a test of a tensor's own device, as in `if x.is_cuda: eye = eye.cuda()`.
+    - Later uses of a tensor at which the run has already raised.
     - A branch that no draw takes, such as the `else` of `random() < ratio` with a ratio of 1.
     - Code that nothing moves: [GRD303](GRD303.md) and [GRD304](GRD304.md) report that.
 
@@ -61,6 +65,8 @@ class DeviceMismatch(Rule):
             use, left, moved = meeting
             found = blame.blame(facts, use, left, moved)
             if found is None or found.culprit in seen:
+                continue
+            if device_meetings.is_an_echo(meeting, every):
                 continue
             seen.add(found.culprit)
             names = blame.name_of(left, use), blame.name_of(moved, use)

@@ -38,6 +38,8 @@ class DtypeMismatch(Rule):
       default dtype that may be set.
     - Code under an undecided test with one of the words amp, bf16, bfloat16, double, dtype,
       float, fp16, half and precision.
+    - A cast under a test of a tensor's own dtype, as in `if x.dtype == torch.half`.
+    - Later uses of a tensor at which the run has already raised.
     - The inputs and weights of a gradcheck: [GRD101](GRD101.md) and [GRD102](GRD102.md).
     - Code that nothing casts: [GRD302](GRD302.md), [GRD304](GRD304.md) and [GRD311](GRD311.md).
 
@@ -57,7 +59,7 @@ class DtypeMismatch(Rule):
         every = dtype_meetings.mismatches(facts)
         for fault in every:
             found = blame.blame(facts, fault.use, fault.wrong, fault.other)
-            if found is None or found.culprit in seen:
+            if found is None or found.culprit in seen or dtype_meetings.is_an_echo(fault, every):
                 continue
             seen.add(found.culprit)
             message, remedy = _words(fault)

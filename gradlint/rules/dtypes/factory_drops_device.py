@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import donors, placement, tensor_code
+from gradlint.analysis.queries import circumstances, donors, placement, tensor_code
 from gradlint.analysis.torch import devices
 from gradlint.analysis.torch.factories import keeps_graph
 from gradlint.analysis.torch.tables import ops
@@ -34,7 +34,7 @@ class FactoryDropsDevice(Rule):
 
     ## Silent on
     - 0-dim tensors, indexes in square brackets, and sources of a copy, which may be on the CPU.
-    - A later `.to`, `.cuda` or `.type_as`, and files that set the default device.
+    - A later `.to`, `.cuda` or `.type_as`, and a default device, as in [GRD308](GRD308.md).
     - A branch whose other side picks a device, and an empty tensor that is only a start.
     - A use that the tests around the factory rule out.
     - A placeholder that a chain of `elif mode == ...` replaces in every branch.
@@ -73,7 +73,9 @@ class FactoryDropsDevice(Rule):
             if _is_a_copy(made):
                 continue
             clash = placement.device_clash(made)
-            if clash is not None and tensor_code.is_with_a_tensor(facts, made.context, clash):
+            if clash is None or not tensor_code.is_with_a_tensor(facts, made.context, clash):
+                continue
+            if not circumstances.may_inherit_a_device(facts, made, circumstances.entry_of(made)):
                 yield self.finding(
                     made.site,
                     f"`torch.{made.op}` is on the CPU wherever the input is, and {clash.effect}",

@@ -41,7 +41,8 @@ class TensorConstructorInForward(Rule):
     - Uninitialised tensors and constants that are cast afterwards.
     - Constants, lengths and noise that are moved to a device, and then only used in arithmetic.
     - Whatever a Module moves to a device, in a file that has no gradcheck, no cast of a model and
-      no float tensor other than float32.
+      no float tensor other than float32. A choice between `torch.FloatTensor` and
+      `torch.cuda.FloatTensor` counts as a move.
     - A constant that is moved and returned, such as a zero loss.
     - Constants that are only copied into another tensor, as in `flag.copy_(torch.Tensor([1]))`.
     - A tensor that is not seen to be returned, or to meet a layer or a tensor from the input.

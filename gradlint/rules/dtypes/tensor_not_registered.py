@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.queries import checks, placement, precision, tensor_code
+from gradlint.analysis.queries import checks, circumstances, placement, precision, tensor_code
 from gradlint.analysis.syntax import order
 from gradlint.analysis.syntax.bindings import full_name
 from gradlint.analysis.syntax.search import class_of_self
@@ -113,6 +113,11 @@ def _device_clash(facts: Facts, assignment: Assignment, value: Data) -> precisio
         return None
     if clash.partner is not None and placement.is_moved_afterwards(clash.step):
         return None  # the input may still be on the CPU
+    entry = circumstances.entry_of(clash.step)
+    if value.device != "cpu" and circumstances.may_inherit_a_device(
+        facts, value.origin or value, entry
+    ):
+        return None
     # A cache that is rebuilt on the input's device, or a tensor that its class moves by hand.
     return None if _is_placed(value) or _is_assigned_again(assignment) else clash
 
