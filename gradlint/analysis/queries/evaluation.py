@@ -56,7 +56,7 @@ class Modes:
                 owner = modes.mode_owner(layer) if layer else None
                 if layer is None or owner is None:
                     continue
-                if modes.is_off_by_default(layer) or modes.is_off_by_default(run):
+                if modes.may_be_off(layer) or modes.may_be_off(run):
                     continue
                 for model in (model for model in models if owner in self._family(model)):
                     found.setdefault(

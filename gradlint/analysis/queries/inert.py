@@ -166,7 +166,17 @@ def _operands(step: Data, row: ops.Op) -> list[Value]:
     if step.op in layers.TAKES_SCORES and step.op != "kl_div":
         # Labels and class weights are data, unless something says otherwise.
         return operands[:1] + [e for e in operands[1:] if type(e) is Data and e.flags & GRADIENT]
-    return operands
+    return [*operands, *_beyond_the_row(step, row)] if operands else [UNKNOWN]
+
+
+def _beyond_the_row(step: Data, row: ops.Op) -> list[Value]:
+    """A row lists where samples had real floats: not complex input, nor each optional tensor."""
+    is_complex = row.parameters[:1] == ("input",) and "input" not in row.operands
+    is_complex = is_complex and not step.op.startswith("embedding")
+    first = parameters.values_of(step, row, ["input"]) if is_complex else []
+    # These take only the shape or the dtype of their other tensor.
+    others = () if step.op.endswith("_as") else step.inputs
+    return [*first, *(each for each in others if each.flags & GRADIENT)]
 
 
 def _is_plain(step: Data) -> bool:

@@ -123,7 +123,8 @@ def unbounded_source(facts: Facts, found: Saturated) -> Data | None:
         return None
     # Whatever is subtracted before a sum of exponentials may be the maximum.
     linear = _LINEAR - {"sub"} if found.form == SUM_OF_EXP else _LINEAR
-    pending = [(operand, True)]
+    # A relu harms only what is negative, and what is not known may be a probability.
+    pending = [(operand, found.form != RELU)]
     for step, may_be_unknown in pending:
         if _is_a_source(facts, step, may_be_unknown):
             return step

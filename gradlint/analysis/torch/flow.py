@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gradlint.analysis import syntax
 from gradlint.analysis.torch.shapes import is_basic_index
 from gradlint.analysis.torch.tables import ops
 from gradlint.analysis.torch.tables.premises import KEEPS_DTYPE
-from gradlint.analysis.trace.data import TENSOR, Data
+from gradlint.analysis.trace.data import TENSOR, Data, data_in
 from gradlint.analysis.trace.graph import consumers, first_version, reach
+from gradlint.analysis.trace.values import Seq, as_int
 
 # The same numbers come out, though maybe in another shape, dtype or place.
 KEEPS_VALUES = ops.VIEWS.union(ops.MOVES, ops.CASTS, ops.WRAPPERS).union(
@@ -35,7 +38,22 @@ def recorded_inputs(step: Data) -> list[Data]:
     """Return the inputs that a gradient may go back to, unless the code plainly stops it."""
     if step.op in ("detach", "data", "item"):
         return []
-    return [each for each in step.inputs if each.context.records_graph]
+    return [each for each in _picked_from(step) if each.context.records_graph]
+
+
+def _picked_from(step: Data) -> Sequence[Data]:
+    """One item of what may be a tuple does not come from that tuple's other items."""
+    whole = step.operand if step.op == "getitem" else None
+    index = as_int(step.argument(1)) if whole and whole.options else None
+    if whole is None or index is None:
+        return step.inputs
+    tuples = (each for each in whole.options if type(each) is Seq and each.exact)
+    rows = [each.items for each in tuples if -len(each.items) <= index < len(each.items)]
+    if not rows:
+        return step.inputs
+    others = {each for row in rows for item in row for each in data_in(item)}
+    kept = [each for each in whole.inputs if each not in others]
+    return [*kept, *(each for row in rows for each in data_in(row[index]))]
 
 
 def is_in_constructor(step: Data) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from gradlint.analysis.torch import zoo
 from gradlint.analysis.torch.autograd import Passage
+from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.torch.tables import layers, ops
 from gradlint.analysis.trace import usual
 from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.events import Arm
 from gradlint.analysis.trace.graph import lineage
 from gradlint.analysis.trace.values import Instance, as_int, as_number, is_constant
 
@@ -53,13 +55,23 @@ def follower(step: Data) -> Data | None:
 def first_to_follow(result: Data) -> Data | None:
     """Return a step on the way to a result that follows the mode, if possible one that is on."""
     followers = list(filter(None, map(follower, lineage(result))))
-    switched_on = (each for each in followers if not is_off_by_default(each))
+    switched_on = (each for each in followers if not may_be_off(each))
     return next(switched_on, followers[0] if followers else None)
 
 
-def is_off_by_default(step: Data) -> bool:
-    """Whether it drops nothing, or is not there, unless a caller out of sight asks for it."""
+def may_be_off(step: Data) -> bool:
+    """Whether it drops nothing, or is not there, unless a setting out of sight asks for it."""
+    if step.layer is not None and _may_not_be_built(step.layer):
+        return True
     if step.op in ops.DROPOUTS and is_constant(usual.default_of(step.argument(1, "p")), 0):
         return True
     places = (step, step.layer) if step.layer else (step,)
     return any(usual.rules_out(each.context.block.known) for each in places)
+
+
+def _may_not_be_built(layer: Instance) -> bool:
+    """Whether its model can be built without it, by a test that no default decides."""
+    blocks = layer.context.block.outwards
+    shared = set(blocks()).intersection(*(m.context.block.outwards() for m in with_holders(layer)))
+    arms = (block for block in blocks() if type(block) is Arm and block not in shared)
+    return not all(map(usual.takes, arms))

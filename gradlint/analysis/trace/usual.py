@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import libcst as cst
 
 from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.conditions import Condition, Known
-from gradlint.analysis.trace.data import Data
+from gradlint.analysis.trace.data import Data, usual_value
+from gradlint.analysis.trace.events import Arm
 from gradlint.analysis.trace.values import NONE, Const, as_number
+
+Settings = Callable[[object], Const | None]
 
 
 def default_of(setting: object) -> Const | None:
@@ -22,32 +25,42 @@ def default_of(setting: object) -> Const | None:
     return NONE if type(written) is cst.Name and written.value == "None" else setting.hint
 
 
-def rules_out(known: Known) -> bool:
-    """Whether the defaults keep code under these conditions from running."""
-    return _decide(conditions.all_of(known)) is False
+def rules_out(known: Known, settings: Settings = default_of) -> bool:
+    """Whether the defaults, or other settings, keep code under these conditions from running."""
+    return _decide(conditions.all_of(known), settings) is False
 
 
-def _decide(condition: Condition) -> bool | None:
+def takes(arm: Arm) -> bool:
+    """Whether the defaults choose this way through a branch."""
+    test = usual_value(arm.branch.test)
+    if test is not None:
+        return bool(test.value) != bool(arm.index)
+    return bool(_decide(arm.condition(), default_of))
+
+
+def _decide(condition: Condition, settings: Settings) -> bool | None:
     atom = condition.atom
     if type(atom) is frozenset:
-        answers = set(map(_decide, atom))
+        answers = {_decide(part, settings) for part in atom}
         answer = False if False in answers else None if None in answers else True
     else:
-        answer = _answer(*atom) if type(atom) is tuple else None
+        answer = _answer(settings, *atom) if type(atom) is tuple else None
     return None if answer is None else answer == condition.holds
 
 
-def _answer(question: Hashable, subject: Hashable, other: Hashable = None) -> bool | None:
+def _answer(
+    settings: Settings, question: Hashable, subject: Hashable, other: Hashable = None
+) -> bool | None:
     if question == "less":
-        low, high = as_number(_constant(subject)), as_number(_constant(other))
+        low, high = (as_number(_constant(each, settings)) for each in (subject, other))
         return None if low is None or high is None else low < high
-    default = default_of(subject)
+    default = settings(subject)
     if default is None:
         return None
     return bool(default.value) if question == "true" else default.value == other
 
 
-def _constant(identity: Hashable) -> Const | None:
+def _constant(identity: Hashable, settings: Settings) -> Const | None:
     if type(identity) is tuple and identity[0] == "constant":
         return Const(identity[1])
-    return default_of(identity)
+    return settings(identity)

@@ -11,7 +11,8 @@ class RemovedApi(Rule):
 
     ## Why it matters
     The line raises when it is reached, which may be after hours of training. Some names, such as
-    `torch.symeig`, still exist and only raise when they are called.
+    `torch.symeig`, still exist and only raise when they are called. A change in torchvision goes by
+    the release of torch that it came with: torch 1.11 for torchvision 0.12.
 
     ## Example
     ```python

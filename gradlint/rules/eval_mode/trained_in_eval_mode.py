@@ -8,6 +8,7 @@ from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.values import Instance
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import resuming
+from gradlint.sources.errors import SourceError
 
 
 class TrainedInEvalMode(Rule):
@@ -38,7 +39,8 @@ class TrainedInEvalMode(Rule):
     - A `train()` anywhere on the way back, even under a test or on a part of the model.
     - A model that is handed to code that is not followed on the way back.
     - Models with no dropout or batch norm on the way to the loss, and models that are not known.
-    - A dropout or batch norm that the constructor's defaults turn off, unless a caller turns it on.
+    - A dropout or batch norm that the constructor's defaults turn off, unless a caller turns it on;
+      and one that is built only under a test whose outcome is not known.
     - `eval()` on a frozen part, and passes whose optimizer holds another model or an input.
     - A model that is put in eval mode before all training and not for an evaluation, or only then.
       The eval mode in which transformers' `from_pretrained` leaves a model is reported, if a loop
@@ -58,28 +60,8 @@ class TrainedInEvalMode(Rule):
     reads = "events"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        trained: set[Instance] = set()
-        on_purpose: set[Instance] = set()
-        modes = evaluation.Modes(facts)
-        for training in modes.training_passes():
-            is_first = training.owner not in trained
-            trained.add(training.owner)
-            for call, model, use in modes.left_in_eval(training):
-                if call.site == model.site:
-                    if evaluation.is_fine_tuned_as_loaded(facts, model, training):
-                        yield self._report(facts, call, model, training)
-                    break
-                if use is None:
-                    # It is meant to be trained in eval mode.
-                    on_purpose.update([model] if is_first else [])
-                    break
-                loop = ordering.repeating_loop(call, training.run)
-                if is_first or model in on_purpose:
-                    continue
-                if loop is not None and ordering.may_be_in_last_pass(call, loop):
-                    continue
-                if ordering.is_made_elsewhere_too(facts, model.context.calls, call):
-                    continue
+        for call, model, training in _faults(facts):
+            if not _is_found_elsewhere(facts, call, training):
                 yield self._report(facts, call, model, training)
 
     def _report(
@@ -97,3 +79,42 @@ class TrainedInEvalMode(Rule):
             ],
             fix=resuming.train_again(facts, call, model, training.run),
         )
+
+
+def _faults(facts: Facts) -> Iterator[tuple[Event, Instance, TrainingPass]]:
+    trained: set[Instance] = set()
+    on_purpose: set[Instance] = set()
+    modes = evaluation.Modes(facts)
+    for training in modes.training_passes():
+        is_first = training.owner not in trained
+        trained.add(training.owner)
+        for call, model, use in modes.left_in_eval(training):
+            if call.site == model.site:
+                if evaluation.is_fine_tuned_as_loaded(facts, model, training):
+                    yield call, model, training
+                break
+            if use is None:
+                # It is meant to be trained in eval mode.
+                on_purpose.update([model] if is_first else [])
+                break
+            loop = ordering.repeating_loop(call, training.run)
+            if is_first or model in on_purpose:
+                continue
+            if loop is not None and ordering.may_be_in_last_pass(call, loop):
+                continue
+            if ordering.is_made_elsewhere_too(facts, model.context.calls, call):
+                continue
+            yield call, model, training
+
+
+def _is_found_elsewhere(facts: Facts, call: Event, training: TrainingPass) -> bool:
+    """Whether another file holds the `eval()` and the training, and reports them by itself."""
+    backward = training.update.backward
+    source = call.site.source
+    if source is facts.source or backward.site.source is not source or not facts.analyse_other:
+        return False
+    try:
+        own = facts.analyse_other(source.whole())
+    except SourceError:
+        return False
+    return any(each.site == call.site for each, _, _ in _faults(own))

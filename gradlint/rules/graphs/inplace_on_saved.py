@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import ordering, overwritten, stepped, written_leaves
+from gradlint.analysis.queries import defaults, ordering, overwritten, stepped, written_leaves
 from gradlint.analysis.queries.overwritten import Overwrite
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.trace.facts import Facts, grouped
@@ -41,6 +41,7 @@ class InplaceOnSaved(Rule):
     - Tensors that are not known to require grad, and layers that may be frozen.
     - In a `forward` with no backward in sight: a way out that training may not take, a result
       that a loss need not use, and a Module that its file calls only under `no_grad`.
+    - A branch of a `forward` that its file switches off wherever it builds the Module.
     - A change that may be under a test of `requires_grad`.
     - A dropout at rate 0 or in eval mode, ops in a checkpoint, and fused optimizers.
 
@@ -61,7 +62,8 @@ class InplaceOnSaved(Rule):
     name = "inplace-on-saved"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
-        found = (each for each in overwritten.overwrites(facts) if _is_own(facts, each))
+        own = (each for each in overwritten.overwrites(facts) if _is_own(facts, each))
+        found = (each for each in own if not defaults.is_never_chosen(facts, each.write.context))
         for site, group in grouped(found, lambda e: overwritten.place_of(facts, e.write)).items():
             _, _, saved, _, write, demand = group[0]
             what = "its result" if saved.thing is saved.by else "it"

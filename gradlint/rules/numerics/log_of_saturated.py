@@ -1,4 +1,8 @@
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+import libcst as cst
 
 from gradlint.analysis.queries import saturation
 from gradlint.analysis.queries.saturation import (
@@ -9,8 +13,9 @@ from gradlint.analysis.queries.saturation import (
     SUM_OF_EXP,
     TANH,
 )
-from gradlint.analysis.syntax.sites import Evidence
-from gradlint.analysis.trace.facts import Facts
+from gradlint.analysis.syntax import order
+from gradlint.analysis.syntax.sites import Evidence, Site
+from gradlint.analysis.trace.facts import Facts, grouped
 from gradlint.rules.base import Diagnostic, Rule
 from gradlint.rules.repairs import stabilising
 
@@ -32,7 +37,8 @@ class LogOfSaturated(Rule):
     enough. Once the model is that confident about one item, the loss is infinite and the weights
     turn into NaN. The forms are the log of a `sigmoid`, of `1 - sigmoid`, of a `relu` and of
     `1 - tanh²`, and `log(sum(exp(x)))` and `log(1 + exp(x))` written out. A sigmoid also counts
-    as `1 / (1 + exp(-x))`, and in `where(label, p, 1 - p)`.
+    as `1 / (1 + exp(-x))`, and in `where(label, p, 1 - p)`. Several such logs in one formula
+    are one finding.
 
     ## Example
     ```python
@@ -48,6 +54,7 @@ class LogOfSaturated(Rule):
     - An epsilon or a clamp between the two, and input from which its maximum is subtracted.
     - Input that is bounded, or may be: cosines and other products of unknown tensors, values that
       are divided by a temperature, `-abs(x)`, and a parameter by itself.
+    - A `relu` of input that is not known, which may never be negative.
     - Another formula chosen for large input, and a `relu` whose -inf is caught afterwards.
     - Code under `no_grad`, and values that are only logged.
     - Scores that a function adds up and ranks but does not hand on, as in a beam search.
@@ -64,6 +71,14 @@ class LogOfSaturated(Rule):
     name = "log-of-saturated"
 
     def check(self, facts: Facts) -> Iterator[Diagnostic]:
+        for group in grouped(self._each_log(facts), lambda each: _formula(each.site)).values():
+            # Once one is fixed, the next takes its place.
+            first = next((each for each in group if each.fix), group[0])
+            sites = dict.fromkeys(each.site for each in group if each.site != first.site)
+            others = (Evidence(site, "this log can be infinite too") for site in sites)
+            yield replace(first, evidence=(*first.evidence, *others))
+
+    def _each_log(self, facts: Facts) -> Iterator[Diagnostic]:
         for log in facts.ops(["log", "log1p", "log2", "log10"]):
             found = saturation.saturated(log) if log.site.source is facts.source else None
             if found is None or not saturation.matters(facts, log):
@@ -83,3 +98,10 @@ class LogOfSaturated(Rule):
                 ],
                 fix=stabilising.stabilise(facts, log, found),
             )
+
+
+def _formula(site: Site) -> cst.CSTNode:
+    """Return the whole of the arithmetic that a call stands in."""
+    parts = (cst.BinaryOperation, cst.UnaryOperation, cst.Call, cst.Attribute, cst.Arg)
+    around = takewhile(lambda node: isinstance(node, parts), order.enclosing(*site))
+    return [site.node, *(node for node in around if type(node) is cst.BinaryOperation)][-1]
