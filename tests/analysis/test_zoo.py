@@ -45,6 +45,22 @@ def test_a_head_that_is_put_in_gives_the_result(program):
     assert program.codes(text) == ["GRD801"]
 
 
+@pytest.mark.parametrize(
+    ("layer", "codes"),
+    [
+        ("GraphConv(4, 2, activation=nn.Softmax(1))", ["GRD801"]),
+        ("RelGraphConv(4, 2, 3, activation=partial(F.softmax, dim=1), dropout=0)", ["GRD801"]),
+        ("RelGraphConv(4, 2, 3, activation=partial(F.log_softmax, dim=1))", []),
+        ("SAGEConv(4, 2, 'mean', activation=nn.Softmax(1), norm=nn.LayerNorm(2))", []),
+        ("GINConv(activation=nn.Softmax(1), **options)", []),
+    ],
+)
+def test_a_graph_layer_ends_in_its_activation(program, layer, codes):
+    imports = "import dgl\nfrom functools import partial\n"
+    text = f"{imports}model = dgl.nn.{layer}\nF.cross_entropy(model(graph, x), y)"
+    assert program.codes(text) == codes
+
+
 def test_a_pretrained_model_starts_in_eval_mode(program):
     text = f"{IMPORTS}model = transformers.BertModel.from_pretrained(name)\nmodel(x).backward()"
     modes = (event for event in program.facts(text).events if event.kind == "mode")

@@ -81,9 +81,10 @@ def _arguments(m: Machine, node: cst.Call) -> Arguments:
                 arguments.open_keywords = True
         else:
             items: tuple[Value, ...] = (value,)
+            arguments.last = value
             if argument.star:
                 spread = containers.iterate(m, value, m.site(argument.value))
-                items = spread.items
+                items, arguments.last = spread.items, spread.last
                 if not spread.exact and arguments.loose is None:
                     arguments.loose = []
             (arguments.positional if arguments.loose is None else arguments.loose).extend(items)

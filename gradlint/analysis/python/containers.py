@@ -93,7 +93,11 @@ def concatenate(kind: str, left: Seq, right: Seq) -> Seq:
     items = left.items + right.items
     kind = "list" if kind == "list" else "tuple"
     exact = left.exact and right.exact and len(items) <= MAX_LENGTH
-    return Seq(kind, items) if exact else joins.bag(kind, items)
+    if exact:
+        return Seq(kind, items)
+    whole = joins.bag(kind, items)
+    whole.last = right.items[-1] if right.exact and right.items else right.last
+    return whole
 
 
 def with_entry(m: Machine, content: Map, key: Value, value: Value) -> Map:
@@ -158,7 +162,9 @@ def _list_method(
 ) -> tuple[Value | None, Value]:
     first = arguments.get(0) or UNKNOWN
     if name in ("append", "add"):
-        return concatenate("list", content, Seq("list", (first,))), NONE
+        longer = concatenate("list", content, Seq("list", (first,)))
+        longer.last = longer.last if name == "append" else None
+        return longer, NONE
     if name == "extend":
         return concatenate("list", content, iterate(m, first, arguments.site)), NONE
     if name in ("index", "count"):

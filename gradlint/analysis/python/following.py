@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -13,9 +15,10 @@ from gradlint.analysis.python.machine import Frame
 from gradlint.analysis.python.truth import mode_flag
 from gradlint.analysis.syntax.bindings import import_table
 from gradlint.analysis.syntax.sites import Site
+from gradlint.analysis.trace import conditions
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.context import DEMANDED, Context
-from gradlint.analysis.trace.data import MODE, Data, data_in
+from gradlint.analysis.trace.data import MODE, PROBABILITY, Data, data_in
 from gradlint.analysis.trace.events import CALL, ESCAPE, Block, Branch
 from gradlint.analysis.trace.scopes import Scope
 from gradlint.analysis.trace.store import Region
@@ -90,7 +93,19 @@ def call(m: Machine, func: Func, arguments: Arguments) -> Value:
         instances.forget_assignments(m, receiver, syntax.function_name(func.node))
     if func.node not in m.running:
         mutation.may_have_run(m, func, arguments.site)
+    elif type(receiver) is Instance and _only_recurses_on_self(func):
+        arguments = arguments.replace(arguments.positional[1:])
     return calls.opaque_call(m, arguments)
+
+
+def _only_recurses_on_self(func: Func) -> bool:
+    """Whether a method uses its object for nothing but calling itself, and so cannot change it."""
+    first = [each.name.value for each in syntax.positional_parameters(func.node)[:1]]
+    nodes = list(syntax.walk(func.node.body))
+    itself = ".".join([*first, syntax.function_name(func.node)])
+    recursions = sum(type(n) is cst.Call and syntax.dotted(n.func) == itself for n in nodes)
+    uses = sum(type(n) is cst.Name and n.value in (*first, "super") for n in nodes)
+    return 0 < recursions == uses
 
 
 def follow(m: Machine, func: Func, arguments: Arguments) -> Value:
@@ -124,7 +139,17 @@ def result_of(m: Machine, frame: Frame, site: Site) -> Value:
         blocks = (b for each in returns for b in each.context.block.outwards(m.context.block))
         if any(type(block) is Branch and mode_flag(block.reads) for block in blocks):
             result.flags |= MODE
+        if any(type(each.live) is Data and each.live.range == PROBABILITY for each in returns):
+            _note_ways_out(m, result, frame)
     return result
+
+
+def _note_ways_out(m: Machine, result: Data, frame: Frame) -> None:
+    """Record which test chose each result, so that a later test of the same thing picks it."""
+    tests = [each.context.block.known - m.context.block.known for each in frame.returns]
+    if all(conditions.assuming(one, other) is None for one, other in combinations(tests, 2)):
+        ways = zip(tests, frame.returns, strict=True)
+        result.cases = tuple((partial(conditions.all_of, test), way.live) for test, way in ways)
 
 
 def mark_results(m: Machine, frame: Frame, op: str) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
+from gradlint.analysis import syntax
 from gradlint.analysis.python import branches, containers, expressions, joins, statements
 from gradlint.analysis.python.machine import Loop
 from gradlint.analysis.syntax.sites import Site
@@ -13,7 +14,7 @@ from gradlint.analysis.trace.agreement import known_facts, loses_a_size
 from gradlint.analysis.trace.data import INPUT, Data, current
 from gradlint.analysis.trace.events import CONSTRUCTOR, LOOP, PASS, Arm, Block, Branch, Jump, Rest
 from gradlint.analysis.trace.store import Region
-from gradlint.analysis.trace.values import UNKNOWN, Const, Map, Seq, Value
+from gradlint.analysis.trace.values import UNKNOWN, Const, Instance, Map, Seq, Value
 
 if TYPE_CHECKING:
     from gradlint.analysis.python.machine import Machine
@@ -35,6 +36,7 @@ def run_jump(m: Machine, node: cst.Break | cst.Continue) -> bool:
 def run_loop(m: Machine, node: cst.For | cst.While) -> bool:
     site, outer, frame = m.site(node), m.context, m.frame
     items: Value = UNKNOWN
+    last = None
     turns = Seq("tuple", (UNKNOWN,), exact=False)
     if type(node) is cst.For:
         limit = 1 if m.repeating >= _MAX_REPEATING else 8 if m.deep else 3
@@ -42,6 +44,7 @@ def run_loop(m: Machine, node: cst.For | cst.While) -> bool:
             limit = _MAX_LAYERS
         items = expressions.evaluate(m, node.iter)
         turns = containers.turns(m, items, m.site(node.iter), limit)
+        last = _last_layer(m, node, items)
     loop = Loop(Region(m.trail))
     if not turns.exact:
         loop.whole.capture()  # no turn at all
@@ -67,6 +70,11 @@ def run_loop(m: Machine, node: cst.For | cst.While) -> bool:
                 turns = containers.turns(m, items, m.site(node.iter), limit=0)
             alive = all(passes.run(turn) for turn in turns.items)
             m.repeating -= 1
+    if alive and last is not None:
+        loop.whole.capture()
+        joins.merge(m, loop.whole, site)
+        loop.whole = Region(m.trail)
+        alive = passes.run(last)
     frame.loops.pop()
     passes.keep_jumps("return")
     m.resume(outer, passes.first_jump)
@@ -74,6 +82,14 @@ def run_loop(m: Machine, node: cst.For | cst.While) -> bool:
         loop.whole.capture()
     joins.merge(m, loop.whole, site)
     return bool(loop.whole.outcomes)
+
+
+def _last_layer(m: Machine, node: cst.For, items: Value) -> Value | None:
+    """Return the layer that a loop over an unknown number of them surely ends with."""
+    content = m.library.items(items) if type(items) is Instance else None
+    if type(content) is not Seq or content.last is None:
+        return None
+    return None if any(type(n) is cst.Break for n in syntax.walk(node.body)) else content.last
 
 
 def _counts(old: Value, new: Value) -> bool:

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 # They change nothing that they are given.
 _PURE_PACKAGES = frozenset(
-    """builtins math itertools einops warnings logging loguru pprint rich icecream
+    """builtins math itertools inspect einops warnings logging loguru pprint rich icecream
     tqdm""".split()  # noqa: SIM905
 )
 # An unknown object on which one of these is called is a logger.

@@ -72,7 +72,8 @@ class Tape:
         if output not in self._summarised or not output.context.records_graph:
             return None
         part, call = self._summarised[output]
-        inside = self._inside(call, frozenset())
+        # A summary's steps have no place among the events, so the caller asks about escapes.
+        inside = self._inside(call, frozenset(), wary=False)
         source = inside.source_of(part)
         while source is not None and source.op == "join":
             source = inside.source_of(source.inputs[0])
@@ -80,9 +81,9 @@ class Tape:
             return None
         return source.layer if source.op == "parameter" else inside._holder_of_parameter(source)
 
-    def _inside(self, call: Application, fed: frozenset[Data]) -> Tape:
-        given = (self._wary, call.body.applications, fed)
-        return self._facts.once(Tape, *given, key=(self._wary, id(call.body), fed))
+    def _inside(self, call: Application, fed: frozenset[Data], *, wary: bool) -> Tape:
+        given = (wary, call.body.applications, fed)
+        return self._facts.once(Tape, *given, key=(wary, id(call.body), fed))
 
     def _is_trained_parameter(self, step: Data) -> bool:
         given = step.operand
@@ -134,7 +135,7 @@ class Tape:
     def _in_summary(self, output: Data, part: Data, call: Application) -> Iterator[Saved]:
         actual = {symbol: each for symbol, each in call.actual.items() if type(each) is Data}
         fed = frozenset(symbol for symbol, each in actual.items() if self.is_live(each))
-        inside = self._inside(call, fed)
+        inside = self._inside(call, fed, wary=self._wary)
         outside = dict.fromkeys(paths.sure_owners(part), output) | actual
         for step in autograd.graph_behind(part):
             for thing, by in inside.saved_by(step):

@@ -42,6 +42,7 @@ from gradlint.analysis.trace.values import (
     Const,
     Instance,
     Map,
+    Partial,
     Seq,
     Value,
     is_constant,
@@ -50,6 +51,8 @@ from gradlint.analysis.trace.values import (
 
 if TYPE_CHECKING:
     from gradlint.analysis.torch.machine import TorchMachine
+
+_NORMALISING = ("softmax", "sigmoid")
 
 
 def create(m: TorchMachine, name: Name, arguments: Arguments) -> Instance:
@@ -76,6 +79,18 @@ def _spec(name: Name) -> table.Layer | None:
     return table.LAYERS.get(name.last) if name.root == "torch" else None
 
 
+def gives_probabilities(value: Value | None) -> bool:
+    """Whether it is a softmax or a sigmoid, or a library's layer that ends in one."""
+    if type(value) is Partial:
+        return gives_probabilities(value.callee)
+    if type(value) is Name:
+        return value.root == "torch" and value.last in _NORMALISING
+    if type(value) is not Instance or type(value.cls) is not Name:
+        return False
+    spec = spec_of(value)
+    return spec.op in _NORMALISING if spec else gives_probabilities(zoo.final_activation(value))
+
+
 def _is_max_pool(value: Value) -> bool:
     spec = spec_of(value) if type(value) is Instance else None
     return spec is not None and spec.op in MAX_POOLS
@@ -95,7 +110,7 @@ def initialise(m: TorchMachine, layer: Instance, name: Name, arguments: Argument
     if name.last in table.CONTAINERS:
         store[CHILDREN] = Seq("tuple", ())
         children = _given_children(m, name, arguments)
-        modules.add_children(m, layer, children.items, exact=children.exact)
+        modules.add_children(m, layer, children.items, exact=children.exact, last=children.last)
         return
     spec = _spec(name)
     if spec is None:
@@ -125,7 +140,9 @@ def _given_children(m: TorchMachine, name: Name, arguments: Arguments) -> Seq:
     if type(only) is Map:
         return Seq("tuple", only.items, only.exact)
     if name.last == "Sequential" or only is None:
-        return Seq("tuple", tuple(given), arguments.complete)
+        children = Seq("tuple", tuple(given), arguments.complete)
+        children.last = None if arguments.complete else arguments.last
+        return children
     if name.last.endswith("Dict"):
         return Seq("tuple", containers.as_map(m, only, arguments.site).items, exact=False)
     return containers.iterate(m, only, arguments.site)
@@ -218,15 +235,17 @@ def _call_sequential(m: TorchMachine, sequential: Instance, arguments: Arguments
         children = Seq("tuple", children.items, exact=False)
     value = arguments.get(0) or UNKNOWN
     m.opened.append(sequential)
-    for child in children.items:
+    for child in (each for each in children.items if each is not children.last):
         if not children.exact:
             # The order is not known, so no layer is known to feed the next.
             value = m.derive("reordered", site, value)
         value = calls.call(m, child, Arguments(site, [value]))
-    m.opened.pop()
     if not children.exact:
-        return models.output(m, Arguments(site, [value]), sequential)
-    if type(value) is Data and not m.rehearsing:
+        value = models.output(m, Arguments(site, [value]), sequential)
+    if children.last is not None:
+        value = calls.call(m, children.last, Arguments(site, [value]))
+    m.opened.pop()
+    if children.exact and type(value) is Data and not m.rehearsing:
         sequential.calls.append(value)
     return value
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.analysis.python import calls, containers, instances, joins, mutation
 from gradlint.analysis.syntax.sites import Site
-from gradlint.analysis.torch import casts, effects, geometry
+from gradlint.analysis.torch import casts, effects, geometry, layers
 from gradlint.analysis.torch.tables import dtypes
 from gradlint.analysis.trace.arguments import Arguments
 from gradlint.analysis.trace.classes import Class
@@ -168,14 +168,21 @@ def register_by_name(m: TorchMachine, module: Instance, method: str, arguments: 
             note_unnamed_layer(m, module)
         add_children(m, module, [value], exact=name is not None and name not in module.store)
         note_attached(m, module, [value], arguments.site)
-    else:
+    elif keyword == "tensor" or not is_none(value):
         op = method.removeprefix("register_")
         value = _as_state(m, module, op, current(value), arguments.site)
     if name is not None:
         m.trail.write(module.store, name, value)
 
 
-def add_children(m: TorchMachine, module: Instance, added: Iterable[Value], *, exact: bool) -> None:
+def add_children(
+    m: TorchMachine,
+    module: Instance,
+    added: Iterable[Value],
+    *,
+    exact: bool,
+    last: Value | None = None,
+) -> None:
     items = tuple(added)
     for child in instances_in(Seq("tuple", items)):
         child.holders.append(module)
@@ -183,6 +190,9 @@ def add_children(m: TorchMachine, module: Instance, added: Iterable[Value], *, e
     held = module.store.get(CHILDREN)
     before = held if type(held) is Seq else Seq("tuple", ())
     after = containers.concatenate("tuple", before, Seq("tuple", items, exact))
+    # Running the last layer apart costs a pass, which pays only where it settles the range.
+    ending = after.last or last
+    after.last = ending if not after.exact and layers.gives_probabilities(ending) else None
     m.trail.write(module.store, CHILDREN, after)
 
 

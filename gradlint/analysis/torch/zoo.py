@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gradlint.analysis.python import calls
+from gradlint.analysis.python.truth import truth
 from gradlint.analysis.syntax.bindings import imported_callee
 from gradlint.analysis.torch import effects, layers, models, modules
 from gradlint.analysis.torch.classes import is_outside_layer
@@ -32,7 +33,23 @@ def create(m: TorchMachine, name: Name, arguments: Arguments) -> Value | None:
         return _of_family(m, name, arguments, _match(zoo.TIMM, chosen))
     if name.root == "transformers" and name.last == "from_pretrained":
         return _pretrained(m, external(name.parent), arguments)
-    return layers.create(m, name, arguments) if is_outside_layer(name) else None
+    normalises = layers.gives_probabilities(arguments.keywords.get("activation"))
+    is_known = is_outside_layer(name) or (normalises and _is_activated_last(name))
+    return layers.create(m, name, arguments) if is_known else None
+
+
+def _is_activated_last(name: Name) -> bool:
+    is_dgl = re.fullmatch(r"dgl\.nn(\.pytorch)?(\.conv)?", name.parent)
+    return bool(is_dgl) and name.last in zoo.ACTIVATED_LAST
+
+
+def final_activation(layer: Instance) -> Value | None:
+    """Return the function that a library's layer was given to apply to its result."""
+    if type(layer.cls) is not Name or not _is_activated_last(layer.cls) or layer.assigned:
+        return None
+    later = layer.arguments.keyword(zoo.ACTIVATED_LAST[layer.cls.last])
+    is_last = later is None or truth(later) is False
+    return layer.arguments.keywords.get("activation") if is_last else None
 
 
 def _match(families: dict[str, Family], name: str) -> Family | None:
@@ -82,6 +99,8 @@ def follows_mode(model: Instance) -> str:
 def call(m: TorchMachine, model: Instance, arguments: Arguments) -> Value:
     """A head that the project has put in is called on the body's result."""
     result = models.output(m, arguments, model)
+    if (activation := final_activation(model)) and layers.gives_probabilities(activation):
+        return calls.call(m, activation, Arguments(model.site, [result]))
     family = _family_of(model)
     head = model.store.get(family.head) if family else None
     # Where the head is `fc`, it is a linear layer.

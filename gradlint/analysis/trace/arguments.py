@@ -20,6 +20,7 @@ class Arguments:
         "direct",
         "extends",
         "keywords",
+        "last",
         "loose",
         "open_keywords",
         "positional",
@@ -33,6 +34,8 @@ class Arguments:
         self.positional = positional
         self.keywords = {} if keywords is None else keywords
         self.loose: list[Value] | None = None
+        # The one among them that surely comes last.
+        self.last: Value | None = None
         self.open_keywords = False
         # The call at `site` spells out these very arguments, so a fix may edit them.
         self.direct = False
@@ -62,7 +65,7 @@ class Arguments:
         self, positional: list[Value], keywords: dict[str, Value] | None = None
     ) -> Arguments:
         other = Arguments(self.site, positional, self.keywords if keywords is None else keywords)
-        other.loose = self.loose
+        other.loose, other.last = self.loose, self.last
         other.open_keywords = self.open_keywords
         other.direct, other.contested = self.direct, self.contested
         return other

@@ -55,7 +55,7 @@ NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 class Seq(Value):
     """A tuple, or the contents of a list. Unless `exact`, items are only the ones seen to go in."""
 
-    __slots__ = ("exact", "items", "kind", "site")
+    __slots__ = ("exact", "items", "kind", "last", "site")
 
     def __init__(
         self, kind: str, items: tuple[Value, ...], exact: bool = True, site: Site | None = None
@@ -64,6 +64,8 @@ class Seq(Value):
         self.items = items
         self.exact = exact
         self.site = site
+        # The item that surely ends a sequence that is not exact.
+        self.last: Value | None = None
 
 
 class Map(Value):

@@ -40,6 +40,8 @@ class ActivationBeforeLoss(Rule):
     - `log_softmax`, which a second softmax does not change.
     - Probabilities as the target.
     - An activation on only some paths, such as in eval mode, or on another of the model's outputs.
+    - The `activation` of another library's layer, but for DGL's `GraphConv`, `RelGraphConv`,
+      `SAGEConv` and `TAGConv`.
     - A model with a forward hook, which may replace its result, or one that is given a layer under
       a computed name.
     - Made-up numbers, as in a test of the loss.

@@ -42,3 +42,5 @@ CHECKPOINTS_WITH_DROPOUT = r"([\w-]+/)?(bert|roberta|xlm-roberta|distilbert)-(ba
 SCHEDULES = r"get_\w+_schedule_with_warmup"
 # Attributes that are modules with weights in each of these models that has them.
 PARTS = words("features layer1 layer2 layer3 layer4 conv1 bn1 fc classifier embeddings encoder")
+# DGL's layers that apply their `activation` last, each with the option that would follow it.
+ACTIVATED_LAST = {"GraphConv": "", "TAGConv": "", "RelGraphConv": "dropout", "SAGEConv": "norm"}
