@@ -46,6 +46,7 @@ class Cache:
             return None
         limit = settings.max_file_size
         fresh = all(files.digest(p, limit) == digest for p, digest in result.digests.items())
+        fresh = fresh and all(files.scripts(p) == names for p, names in result.listings.items())
         return (
             result if fresh and all(files.kind(p) == k for p, k in result.kinds.items()) else None
         )

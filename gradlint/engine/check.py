@@ -112,6 +112,7 @@ class _FileCheck:
             self._round_trips,
             self._reader.digests,
             self._reader.kinds,
+            self._reader.listings,
             self._reader.asked_for_neighbours,
             self._unfinished,
         )

@@ -117,9 +117,10 @@ class Result(NamedTuple):
     parsed_parts: int = 0
     # False when the file has fixes but libcst does not give its text back exactly.
     round_trips: bool = True
-    # The files that were read, and the paths that were looked for.
+    # The files that were read, the paths that were looked for, and the folders that were listed.
     digests: Mapping[str, str] = {}
     kinds: Mapping[str, str] = {}
+    listings: Mapping[str, list[str]] = {}
     # A fix rests on how the project's other files use the code; see `check`'s `neighbours`.
     needs_neighbours: bool = False
     # In the order of the file. Findings may be missing there.

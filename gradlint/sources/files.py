@@ -1,5 +1,6 @@
 """The file system as one run sees it."""
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -31,6 +32,7 @@ class Files:
     def __init__(self, overlay: Mapping[Path, Content] | None = None) -> None:
         self._overlay = {os.fspath(path): content for path, content in (overlay or {}).items()}
         self._kinds: dict[str, str] = {}
+        self._scripts: dict[str, list[str]] = {}
         self._digests: dict[tuple[str, int], str] = {}
 
     def kind(self, path: str) -> str:
@@ -39,6 +41,15 @@ class Files:
         if kind is None:
             kind = self._kinds[path] = "file" if path in self._overlay else _kind_on_disk(path)
         return kind
+
+    def scripts(self, folder: str) -> list[str]:
+        """The names of a folder's Python files, in order."""
+        if folder not in self._scripts:
+            names = {os.path.basename(p) for p in self._overlay if os.path.dirname(p) == folder}
+            with contextlib.suppress(OSError, ValueError):
+                names.update(os.listdir(folder))
+            self._scripts[folder] = sorted(name for name in names if name.endswith(".py"))
+        return self._scripts[folder]
 
     def read(self, path: str, max_size: int = MAX_FILE_SIZE) -> Content:
         if path in self._overlay:

@@ -35,6 +35,7 @@ class Reader:
         # What the cache must find unchanged, by path.
         self.digests: dict[str, str] = {}
         self.kinds: dict[str, str] = {}
+        self.listings: dict[str, list[str]] = {}
 
     def open(self, path: Path, content: Content | None = None) -> Source:
         """Parse the file to be checked, from `content` if given, or raise SourceError."""
@@ -75,6 +76,11 @@ class Reader:
 
     def is_dir(self, path: Path) -> bool:
         return self._kind(os.fspath(path)) == "folder"
+
+    def scripts(self, folder: Path) -> list[Path]:
+        name = os.fspath(folder)
+        self.listings[name] = self._files.scripts(name)
+        return [folder / each for each in self.listings[name]]
 
     def _peek(self, path: Path) -> str | None:
         """The text, which is neither kept nor noted."""

@@ -141,3 +141,14 @@ def test_old_entries_are_pruned_and_other_files_are_not(workspace):
     workspace.write("net.py", "")
     workspace.run()
     assert [file.exists() for file in old] == [False, True]
+
+
+def test_a_new_script_that_sets_the_default_device_is_noticed(workspace):
+    workspace.write("pyproject.toml", "")
+    text = "import torch\ndef rays():\n    return torch.ones(3).cuda() + torch.ones(3)\n"
+    workspace.write("models/rays.py", text)
+    assert [place[-6:] for place in workspace.run("models").places] == ["GRD308"]
+    script = workspace.write("run.py", "import torch\ntorch.set_default_device('cuda')\n")
+    assert workspace.run("models").places == []
+    script.unlink()
+    assert len(workspace.run("models").places) == 1

@@ -62,8 +62,7 @@ def _takes_the_default(made: Data) -> bool:
 
 def _is_set_around(facts: Facts) -> bool:
     project = facts.project
-    paths = [*project.above("conftest.py"), *project.above("__init__.py")]
-    texts = (project.reader.text(path) or "" for path in paths)
+    texts = (project.reader.text(path) or "" for path in project.scripts_above())
     return any(mentions(text, "set_default_device", "set_default_tensor_type") for text in texts)
 
 

@@ -68,10 +68,17 @@ class Project:
 
     def above(self, name: str) -> list[Path]:
         """Return the files of this name from the checked file's folder upwards."""
+        paths = (folder / name for folder in self._folders_above())
+        return [path for path in paths if self.reader.exists(path)]
+
+    def scripts_above(self) -> list[Path]:
+        """Return all Python files from the checked file's folder upwards."""
+        return [path for folder in self._folders_above() for path in self.reader.scripts(folder)]
+
+    def _folders_above(self) -> list[Path]:
         folders = list(self.source.path.parents)
         top = self.root or self._above_top_package(folders[0])
-        paths = (folder / name for folder in folders[: folders.index(top) + 1])
-        return [path for path in paths if self.reader.exists(path)]
+        return folders[: folders.index(top) + 1]
 
     def _search(self, importer: Path, parts: list[str]) -> Path | None:
         bare_folder = None

@@ -36,8 +36,8 @@ class DeviceMismatch(Rule):
     - The inputs of a model in `DataParallel` or `DistributedDataParallel`, and a model that is
       handed to code that is not followed, such as accelerate or a Lightning trainer.
     - A default device, also if an imported file sets it, and what is made in a `with` that may.
-    - Outside a script's own run, a default device that an `__init__.py` or a `conftest.py` above
-      the file sets.
+    - Outside a script's own run, a default device that is set by a file in the same folder, or in
+      one above it in the project.
     - Batches from a `collate_fn`, from a dataset that is not in sight or may move them, or whose
       items may have been replaced.
     - A model with a forward pre-hook, and an attribute that other code may move by hand.
