@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import libcst as cst
+from libcst import native  # type: ignore[attr-defined]
 from libcst._nodes.internal import CodegenState
 
 from gradlint.sources.light_nodes import first_init, plain_init
@@ -24,6 +25,12 @@ _THAWING = ("__setattr__", "__delattr__")
 _BETWEEN_TOKENS = re.compile(r"(?:[ \t\f\n]+|\\\n|#[^\n]*)*")
 _TRIVIA = frozenset({cst.SimpleWhitespace, cst.Comment, cst.Newline})
 _NOTHING = nullcontext()
+
+
+def parse_module(text: str) -> cst.Module:
+    """As `libcst.parse_module`, whose own module brings in a parser that is no longer used."""
+    tree: cst.Module = native.parse_module(text)
+    return tree
 
 
 def quick_nodes_for_good() -> None:

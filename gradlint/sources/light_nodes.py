@@ -14,7 +14,10 @@ from typing import Any
 
 _DATACLASS: Any = dataclasses.dataclass
 _NOT_GIVEN = object()
-_ONLY_EXPORTED = ("libcst.helpers", "libcst.metadata.base_provider", "libcst.metadata.wrapper")
+_ONLY_EXPORTED = (
+    *("libcst.helpers", "libcst.metadata.base_provider", "libcst.metadata.wrapper"),
+    *("libcst._parser.entrypoints", "libcst._parser.types.config"),
+)
 
 
 def import_libcst() -> None:

@@ -9,7 +9,7 @@ import libcst as cst
 
 from gradlint.sources.decoding import reject_impossible_characters
 from gradlint.sources.errors import SourceError
-from gradlint.sources.libcst_internals import quick_nodes
+from gradlint.sources.libcst_internals import parse_module, quick_nodes
 from gradlint.sources.limits import STRING_OR_COMMENT, check_nesting
 
 _PYTHON_2 = re.compile(
@@ -54,12 +54,12 @@ def round_trips(tree: cst.Module, text: str) -> bool:
 def _parse_any_indents(text: str) -> cst.Module:
     """libcst refuses some mixtures of tabs and spaces that Python takes."""
     try:
-        return cst.parse_module(text)
+        return parse_module(text)
     except cst.ParserSyntaxError:
         spaced = _without_tabs(text)
         if spaced == text or _is_badly_indented(text):
             raise
-    return cst.parse_module(spaced)
+    return parse_module(spaced)
 
 
 def _without_tabs(text: str) -> str:

@@ -84,7 +84,7 @@ def test_a_broken_definition_is_unknown_and_hides_no_other(workspace, order):
 def test_a_process_of_our_own_builds_the_same_tree():
     script = (
         "import sys; from gradlint.engine.starting import take_over_process; take_over_process()\n"
-        "import libcst; print(libcst.parse_module(sys.stdin.read()))"
+        "from gradlint.sources.parsing import parse; print(parse(sys.stdin.read()))"
     )
     text = Path(__file__).read_text("utf-8")
     done = subprocess.run(

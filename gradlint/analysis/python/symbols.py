@@ -59,7 +59,7 @@ def _or_its_default(m: Machine, func: Func, setting: Data) -> Data:
     if func.owner is None or not m.library.is_a_part(default):
         return setting
     # A test of which it is would not be known to go with the path.
-    if is_inspected(parameter.name.value, func.node, func.owner.node):
+    if is_inspected(func.source, parameter.name.value, func.node, func.owner.node):
         return setting
     return joins.choice(m, [default, setting], setting.site)
 

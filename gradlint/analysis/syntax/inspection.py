@@ -5,18 +5,29 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.analysis import syntax
+from gradlint.sources.source import Source
 
 _ASKING = ("isinstance", "issubclass", "type", "hasattr", "getattr")
 
 
-def is_inspected(parameter: str, constructor: cst.CSTNode, whole: cst.CSTNode) -> bool:
-    """Whether `whole` tests it, or what the constructor makes of it, for more than None."""
+def is_inspected(
+    source: Source, parameter: str, constructor: cst.CSTNode, cls: cst.CSTNode
+) -> bool:
+    """Whether the class tests it, or what the constructor makes of it, for more than None."""
+    if (constructor, "inspection") not in source.memo:
+        bindings = [
+            (_names_in(node), set().union(*map(_names_in, syntax.targets(node))))
+            for node in syntax.walk(constructor)
+            if type(node) in (cst.Assign, cst.AnnAssign)
+        ]
+        asked = set().union(*map(_names_in, filter(_asks, syntax.walk(cls))))
+        source.memo[constructor, "inspection"] = bindings, asked
+    bindings, asked = source.memo[constructor, "inspection"]
     names = {parameter}
-    for node in syntax.walk(constructor):
-        is_binding = isinstance(node, cst.Assign | cst.AnnAssign)
-        if is_binding and not names.isdisjoint(_names_in(node)):
-            names.update(*map(_names_in, syntax.targets(node)))
-    return any(_asks(node) and not names.isdisjoint(_names_in(node)) for node in syntax.walk(whole))
+    for read, bound in bindings:
+        if not names.isdisjoint(read):
+            names |= bound
+    return not names.isdisjoint(asked)
 
 
 def _names_in(node: cst.CSTNode) -> set[str]:
