@@ -9,7 +9,7 @@ import libcst as cst
 
 from gradlint.analysis import syntax
 from gradlint.analysis.python.following import TRANSPARENT
-from gradlint.analysis.queries import kept, ordering, spelling, state, subjects
+from gradlint.analysis.queries import kept, ordering, sequences, spelling, state, subjects
 from gradlint.analysis.queries.kept import Keep
 from gradlint.analysis.queries.passes import Pass, Passes, passes
 from gradlint.analysis.syntax import order
@@ -92,6 +92,9 @@ def _loop(seen: Passes, run: Pass, keeps: Mapping[Block, list[Keep]]) -> _Repeti
     if loop is None or loop.site is None or loop in seen.training_in:
         return None
     turns = (b for b in run.call.context.block.outwards() if b.kind == PASS)
+    if sequences.goes_through_steps(seen, run, loop):
+        # One batch needs all of its steps at once; only an outer loop can pile graphs up.
+        turns = (b for b in loop.outwards() if b.kind == PASS)
     near = [(k, kept.site_of(k) or loop.site) for turn in turns for k in keeps.get(turn, ())]
     return _Repetition(loop.site, run.site_in(loop), near)
 

@@ -34,6 +34,8 @@ class EvaluationBuildsGraph(Rule):
     - Decorators and context managers that are not known.
     - Methods of a class with a base other than `Module`, such as Lightning's hooks.
     - Loops over models and, with the caller out of sight, loops over `range(n)` or `zip`.
+    - A loop over the steps of one batch, which takes columns or feeds the model its own results,
+      unless a loop around it keeps the outputs too.
     - Generators, and a comprehension inside a loop over batches or with the model's call in a
       function of its own.
     - Parameters that may be frozen.
