@@ -99,6 +99,12 @@ def matters(facts: Facts, log: Data) -> bool:
     return entry is not None and entry.node not in facts.calls_of and not is_logged
 
 
+def is_in_double(step: Data, log: Data) -> bool:
+    """Whether a step and its log run in float64, which saturates far later."""
+    is_double = "float64" in (step.dtype, step.operand and step.operand.dtype)
+    return is_double and log.dtype in (None, "float64")
+
+
 def is_handled(found: Saturated, log: Data) -> bool:
     """Whether the code picks another formula for large input, or catches a harmless -inf."""
     if found.form == RELU:

@@ -56,6 +56,7 @@ class LogOfSaturated(Rule):
       are divided by a temperature, `-abs(x)`, and a parameter by itself.
     - A `relu` of input that is not known, which may never be negative.
     - Another formula chosen for large input, and a `relu` whose -inf is caught afterwards.
+    - Values that are cast to float64 first, except for `relu`.
     - Code under `no_grad`, and values that are only logged.
     - Scores that a function adds up and ranks but does not hand on, as in a beam search.
 
@@ -82,6 +83,8 @@ class LogOfSaturated(Rule):
         for log in facts.ops(["log", "log1p", "log2", "log10"]):
             found = saturation.saturated(log) if log.site.source is facts.source else None
             if found is None or not saturation.matters(facts, log):
+                continue
+            if found.form != RELU and saturation.is_in_double(found.step, log):
                 continue
             source = saturation.unbounded_source(facts, found)
             if source is None or saturation.is_handled(found, log):

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gradlint.analysis.queries import searches
+from gradlint.analysis.queries import saturation, searches
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch.flow import made_by, only_picks_an_index
 from gradlint.analysis.torch.tables import ops
@@ -34,7 +34,7 @@ class LogOfSoftmax(Rule):
     - Logits that are divided by a temperature of unknown value.
     - A log that only picks an index, as for `argmax`, and scores that a function adds up and ranks
       but does not hand on, as in a beam search that returns tokens.
-    - Code under `no_grad`.
+    - A softmax in float64, and code under `no_grad`.
 
     ## Fix
     Calls `log_softmax` on the same logits. Unsafe: the results differ in their last digits, and no
@@ -55,6 +55,8 @@ class LogOfSoftmax(Rule):
             if softmax is None or softmax.op != "softmax" or softmax.kind != TENSOR:
                 continue
             if log.context.no_grad or softmax.context.no_grad:
+                continue
+            if saturation.is_in_double(softmax, log):
                 continue
             if only_picks_an_index(log) or _is_tested_for_zero(softmax):
                 continue
