@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradlint.analysis.queries import bases
 from gradlint.analysis.syntax.sites import Evidence
 from gradlint.analysis.torch.classes import registers_items_of
 from gradlint.analysis.trace.classes import Class
@@ -34,6 +35,8 @@ class UnregisteredLayers(Rule):
     - Modules that the caller hands in, and those whose `parameters()` are asked for directly.
     - A literal list of one module, the usual way to hide it on purpose.
     - Classes that override `parameters`, `to` or `_apply`.
+    - A base class that the file never builds: it is abstract, it has neither a `forward` nor a use
+      for the layers, or all its heirs in the file register them. An heir that does not is reported.
 
     ## Fix
     Wraps a flat list in `ModuleList`, or a dict in `ModuleDict`. Unsafe: the layers are then
@@ -57,6 +60,8 @@ class UnregisteredLayers(Rule):
             if not lost or (type(cls) is Class and cls.manages_its_state):
                 continue
             if type(cls) is Class and registers_items_of(cls, assignment.name):
+                continue
+            if type(cls) is Class and bases.leaves_to_heirs(facts, cls, assignment.name):
                 continue
             value = node.value if isinstance(node, cst.Assign | cst.AnnAssign) else None
             if isinstance(value, cst.List | cst.Tuple) and len(value.elements) == 1 == len(layers):
