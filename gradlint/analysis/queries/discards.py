@@ -24,6 +24,8 @@ from gradlint.sources.source import Source
 _WITH_EFFECTS = words(
     "batch_norm instance_norm embedding embedding_bag broadcast_tensors cholesky inverse"
 ).union(name for name in ops.ROWS if name.startswith("linalg."))
+# Their results have the same values, and most ops copy or broadcast by themselves.
+_HARMLESS_TO_LOSE = words("contiguous expand expand_as broadcast_to")
 _PURE = (
     frozenset(
         op.name for op in ops.COMPUTING if op.results and (not op.draws or op.name in ops.DROPOUTS)
@@ -54,6 +56,8 @@ def discards(facts: Facts) -> Iterator[Discard]:
             arms = (statement.body, statement.orelse)
             steps = [each for each in result.inputs if each.site.node in arms]
         for step in steps:
+            if step.op in _HARMLESS_TO_LOSE:
+                continue
             if _is_pure(facts, step) and not _is_only_tried(step, statement):
                 yield from _with_subject(step, statement)
 

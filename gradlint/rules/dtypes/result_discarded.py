@@ -31,6 +31,8 @@ class ResultDiscarded(Rule):
     - Values that are not shown to be tensors, layers, and casts, which are GRD307's.
     - Calls with effects: `out=`, `inplace=`, random draws, running statistics, and the checks
       that `torch.linalg` makes.
+    - `contiguous`, `expand`, `expand_as` and `broadcast_to`, without which most code computes the
+      same or raises.
     - A local variable that is not used again before it is assigned, or is only printed.
     - A notebook cell's last expression. At a script's top level, anything that has no in-place form
       and is no view, such as `x.mean()`.
