@@ -47,7 +47,8 @@ def in_training_mode(facts: Facts) -> Iterator[Scoring]:
         model, place = run.model, ordering.place_in_file(facts, run.call)
         if type(model) is not Instance or place in found:
             continue
-        layer = next(filter(None, map(modes.follower, run.steps)), None)
+        followers = filter(None, map(modes.follower, run.steps))
+        layer = next((each for each in followers if not modes.is_off_by_default(each)), None)
         owner = modes.mode_owner(layer) if layer else None
         if layer is None or owner is None:
             continue

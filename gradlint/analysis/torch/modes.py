@@ -6,7 +6,7 @@ from gradlint.analysis.torch import zoo
 from gradlint.analysis.torch.autograd import Passage
 from gradlint.analysis.torch.modules import with_holders
 from gradlint.analysis.torch.tables import layers, ops
-from gradlint.analysis.trace import usual
+from gradlint.analysis.trace import options, usual
 from gradlint.analysis.trace.data import Data
 from gradlint.analysis.trace.events import Arm
 from gradlint.analysis.trace.graph import lineage
@@ -56,14 +56,18 @@ def first_to_follow(result: Data) -> Data | None:
     """Return a step on the way to a result that follows the mode, if possible one that is on."""
     followers = list(filter(None, map(follower, lineage(result))))
     switched_on = (each for each in followers if not may_be_off(each))
-    return next(switched_on, followers[0] if followers else None)
+    return next(switched_on, None) or min(followers, key=is_off_by_default, default=None)
 
 
 def may_be_off(step: Data) -> bool:
     """Whether it drops nothing, or is not there, unless a setting out of sight asks for it."""
-    if step.layer is not None and _may_not_be_built(step.layer):
-        return True
-    if step.op in ops.DROPOUTS and is_constant(usual.default_of(step.argument(1, "p")), 0):
+    return (step.layer is not None and _may_not_be_built(step.layer)) or is_off_by_default(step)
+
+
+def is_off_by_default(step: Data) -> bool:
+    """Whether the defaults of a constructor or a command line give it no rate, or leave it out."""
+    rate = step.argument(1, "p") if step.op in ops.DROPOUTS else None
+    if is_constant(usual.default_of(rate), 0) or options.default_number(rate) == 0:
         return True
     places = (step, step.layer) if step.layer else (step,)
     return any(usual.rules_out(each.context.block.known) for each in places)

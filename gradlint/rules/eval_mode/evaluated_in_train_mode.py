@@ -33,6 +33,8 @@ class EvaluatedInTrainMode(Rule):
     ## Silent on
     - An `eval()` on any way there, and a model that is handed to code that is not followed.
     - Models with no dropout or batch norm on the way, `p=0`, and models that are not known.
+    - Dropout whose rate is 0 by the default of a constructor or a command-line option, and that of
+      a recurrent layer that is not known to have several layers.
     - A model that is neither trained nor loaded in sight, as in a smoke test or a gradcheck.
     - Sampling on purpose: a `train()` just before, a loop that repeats the same pass, or results
       whose `std` or `var` is taken.
