@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.analysis.queries import inert, non_leaves, ordering, paths, tape
+from gradlint.analysis.queries import inert, non_leaves, ordering, paths, steps, tape
 from gradlint.analysis.queries.inert import Inert
-from gradlint.analysis.torch import switches
+from gradlint.analysis.syntax.project import mentions
+from gradlint.analysis.torch import effects, modules, switches
 from gradlint.analysis.trace.context import MODULE_FORWARD
 from gradlint.analysis.trace.data import Data, tensors_then
 from gradlint.analysis.trace.events import WITH
 from gradlint.analysis.trace.facts import Facts
 from gradlint.analysis.trace.graph import attribute_read, lineage
+from gradlint.analysis.trace.values import Instance
 
 
 def _backwards(facts: Facts) -> Iterator[Data]:
@@ -43,6 +45,36 @@ def without_graph(facts: Facts) -> Iterator[tuple[Data, Inert]]:
             and not _follows_an_update(facts, why)
         ):
             yield call, why
+
+
+def stopped_at_outputs(facts: Facts) -> Iterator[tuple[Data, Data, Inert]]:
+    """Yield each backward that runs only because a trained model's output is marked."""
+    calls = list(_backwards(facts))
+    # The output's gradient may be wanted, or be handed on to the model by another backward.
+    if len({call.site for call in calls}) != 1:
+        return
+    for call in calls:
+        known, loss = ordering.known_at(call), call.operand
+        if known is None or loss is None or call.op != "backward":
+            continue
+        marks = [s for s in lineage(loss) if s.op == "requires_grad" and s.requires_grad]
+        if len(marks) != 1 or not _is_a_trained_output(facts, marks[0], call):
+            continue
+        sources = {facts.source, call.site.source, marks[0].site.source}
+        if any(mentions(each.text, "grad", "register_hook") for each in sources):
+            continue
+        why = inert.why_inert(facts, [loss], call, known, despite=marks)
+        if why is not None and not _is_guarded(call, loss):
+            yield call, marks[0], why
+
+
+def _is_a_trained_output(facts: Facts, output: Data, call: Data) -> bool:
+    unrecorded = {step.layer for step in lineage(output) if step.context.no_grad}
+    later = (e for e in facts.events if e.kind == effects.STEP and ordering.is_before(call, e))
+    trained = (model for each in later for model in steps.trained_modules(each.subject))
+    return any(
+        type(m) is Instance and not unrecorded.isdisjoint(modules.family(m)) for m in trained
+    )
 
 
 def _is_guarded(call: Data, loss: Data) -> bool:

@@ -17,7 +17,7 @@ from gradlint.analysis.trace.context import MODULE_FORWARD
 from gradlint.analysis.trace.data import ARRAY, GRADIENT, META, NUMBER, Data
 from gradlint.analysis.trace.events import Event
 from gradlint.analysis.trace.facts import Application, Facts
-from gradlint.analysis.trace.graph import first_version, lineage
+from gradlint.analysis.trace.graph import consumers, first_version, lineage, reach
 from gradlint.analysis.trace.names import Name
 from gradlint.analysis.trace.values import UNKNOWN, Const, Seq, Value
 
@@ -39,15 +39,19 @@ def why_inert(
     moment: Data,
     known: Known,
     within: Sequence[Application] = (),
+    despite: Sequence[Data] = (),
 ) -> Inert | None:
     """Return why none of these values requires grad, or None if one may.
 
     They may belong to summaries, which are applied `within` one another at the moment.
+    The `requires_grad_()` steps in `despite` are taken not to have run.
     """
     found = Inert([], [])
     actual: dict[Value, Value] = {k: v for call in within for k, v in call.actual.items()}
     # Another function may have marked what this run did not make.
     own = {each.context.block.root for each in (moment, *actual) if type(each) is Data}
+    actual.update((mark, mark.operand) for mark in despite if mark.operand)
+    marked = set(reach(despite, consumers))
     pending = list(values)
     seen: set[Value] = set()
     while pending:
@@ -63,7 +67,8 @@ def why_inert(
                 found.cuts.append(value)
             before = ()
         elif type(value) is Data and value.context.block.root in own:
-            before = _rests_on(facts, value, moment, known, found)
+            is_live = value.requires_grad and value not in marked
+            before = None if is_live else _rests_on(facts, value, moment, known, found)
         if before is None:
             return None
         pending += before
@@ -76,7 +81,7 @@ def _rests_on(
     facts: Facts, step: Data, moment: Data, known: Known, found: Inert
 ) -> Sequence[Value] | None:
     """Return the values on which a step's need of a gradient rests, or None if it may have one."""
-    if step.requires_grad or step.context.role not in ("", MODULE_FORWARD):
+    if step.context.role not in ("", MODULE_FORWARD):
         return None
     if step.op == "join":
         return (step.cases and list(autograd.parents(step, known))) or step.options

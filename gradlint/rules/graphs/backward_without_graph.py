@@ -15,7 +15,8 @@ class BackwardWithoutGraph(Rule):
     What is computed under `no_grad` or `inference_mode`, or only from detached tensors, does not
     require grad. `backward()` and `autograd.grad` then raise "element 0 of tensors does not require
     grad". A tensor made in inference mode also makes any later op raise that has to save it.
-    A loss that `item()` has made a number has no `backward` at all.
+    A loss that `item()` has made a number has no `backward` at all. Marking a model's output with
+    `requires_grad_()` stops the error, but the optimizer then has no gradients to apply.
 
     ## Example
     ```python
@@ -36,6 +37,7 @@ class BackwardWithoutGraph(Rule):
     - A loss with any part that may require grad, such as a trained head on fixed features.
     - A backward under a test, in a function that is also called under `no_grad`.
     - A tensor of inference mode that is cloned first, or that no op saves.
+    - A marked output in a file that reads a `.grad`, or has another backward.
     - A new tensor built from values that carry a gradient, which is GRD501.
     - A loss that is a number on one path only, unless a command-line option chooses that path.
     """
@@ -52,6 +54,18 @@ class BackwardWithoutGraph(Rule):
                     remedy="compute it with gradients enabled, from what requires grad",
                     evidence=[
                         *_story(why),
+                        ordering.evidence_if_elsewhere(facts, call, "the backward"),
+                    ],
+                )
+        for call, mark, why in graphless.stopped_at_outputs(facts):
+            if not graphless.is_found_elsewhere(facts, call, why):
+                yield self.finding(
+                    ordering.place_in_file(facts, call),
+                    "this backward never reaches the model, which ran without a graph",
+                    remedy="run the model with gradients enabled, and drop requires_grad_()",
+                    evidence=[
+                        *_story(why),
+                        Evidence(mark.site, "the graph starts only here"),
                         ordering.evidence_if_elsewhere(facts, call, "the backward"),
                     ],
                 )
