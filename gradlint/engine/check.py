@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from gradlint import analysis
+from gradlint import analysis, lazy_imports
 from gradlint.engine.baseline import Entry, known_faults, split_known
 from gradlint.engine.findings import Finding, Result, Unfinished, internal_error, not_checked
 from gradlint.engine.headroom import with_headroom
@@ -57,10 +57,11 @@ def check(
 
 
 def preload(codes: frozenset[str]) -> None:
-    """Import the rules now, so that forked workers need not each do it."""
+    """Import the rules now, so that neither each forked worker nor a first edit has to."""
     for code in codes:
         with contextlib.suppress(Exception):  # reported when the rule is run
             all_rules()[code].load()
+            lazy_imports.catch_up()
 
 
 class _FileCheck:
