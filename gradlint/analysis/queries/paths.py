@@ -28,6 +28,8 @@ def alternatives(join: Data, known: Known) -> Iterator[tuple[Data, Known]]:
         return
     around = {None, *join.context.block.outwards()}
     for option in (each for each in join.inputs if each.context.block.gate not in around):
+        if ordering.repeating_loop(option, join):
+            continue  # a value left from an earlier pass needs every arm to be skipped now
         cases = [when() for when, case in join.cases if case is option][:1]
         more = conditions.assuming(known, [*option.context.block.known, *cases])
         if more is not None:
