@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 
 from gradlint.sources.errors import SourceError
@@ -25,7 +24,8 @@ class Reader:
         max_size: int = MAX_FILE_SIZE,
         neighbours: Callable[[Read], Sequence[Path]] = lambda _: (),
     ) -> None:
-        self._neighbours = cache(lambda: neighbours(self._peek))
+        self._find_neighbours = neighbours
+        self._neighbours: Sequence[Path] = ()
         self.asked_for_neighbours = False
         self._files = files or Files()
         self._max_size = max_size
@@ -68,8 +68,10 @@ class Reader:
 
     def neighbours(self) -> Sequence[Path]:
         """The files that may use this one. None are given unless the fixes are going to be used."""
-        self.asked_for_neighbours = True
-        return self._neighbours()
+        if not self.asked_for_neighbours:
+            self.asked_for_neighbours = True
+            self._neighbours = self._find_neighbours(self._peek)
+        return self._neighbours
 
     def exists(self, path: Path) -> bool:
         return self._kind(os.fspath(path)) != "missing"

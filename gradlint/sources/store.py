@@ -62,11 +62,12 @@ class Store:
             self._drop(next(iter(self._entries)))
 
     def collect_garbage(self) -> None:
-        """Free the cycles of past checks and of dropped files, once enough have gathered.
+        """Free the cycles of past checks, once enough have gathered.
 
-        A collection walks the trees that are still held, so a small project goes without.
+        A collection walks the new trees too, so a small project goes without. A full one walks
+        all, and is only for the rare cycle that outlived its check.
         """
-        if self._dropped > self._capacity // 2:
+        if self._dropped > self._capacity * 4:
             self._dropped = 0
             gc.collect()
         elif self._held > self._capacity * 0.75 or gc.get_count()[0] > _MOST_NEW_OBJECTS:

@@ -1,6 +1,7 @@
 import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -8,6 +9,7 @@ from gradlint import analysis
 from gradlint.engine.check import check
 from gradlint.rules.catalogue import all_rules
 from gradlint.sources.files import Files
+from gradlint.sources.reader import Reader
 
 from ..samples import DROPOUT, FLOAT32_CHECK, MAKE_FLOAT32, MAKE_FLOAT64, USES_HELPER
 
@@ -117,3 +119,13 @@ print(*(name for name, module in sys.modules.items() if type(module) is types.Mo
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "gradlint.rules.api.removed_api" in loaded
     assert "gradlint.rules.repairs.modernising" not in loaded
+
+
+def test_a_reader_is_freed_without_a_collection(workspace):
+    """It outlives the collection that ends its check, and holds every tree that was read."""
+    reader = Reader()
+    reader.open(workspace.write("net.py", DROPOUT))
+    reader.neighbours()
+    left = weakref.ref(reader)
+    del reader
+    assert left() is None
