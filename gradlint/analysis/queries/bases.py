@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.analysis import syntax
-from gradlint.analysis.torch.classes import has_unknown_base, registers_items_of
+from gradlint.analysis.torch.classes import registers_items_of
 from gradlint.analysis.trace.classes import Class
 from gradlint.analysis.trace.facts import Facts
 
@@ -25,10 +25,9 @@ def leaves_to_heirs(facts: Facts, cls: Class, attribute: str) -> bool:
         for node in syntax.walk(method.body)
         if type(node) is cst.Attribute and (name != "__init__" or node.attr.value != attribute)
     }
-    if any(_is_abstract(each, name in used or name == "forward") for name, each in methods.items()):
-        return True
-    # An agent has no `forward` either, but its other methods use its layers.
-    return not (cls.defines("forward") or has_unknown_base(cls) or attribute in used)
+    return any(
+        _is_abstract(each, name in used or name == "forward") for name, each in methods.items()
+    )
 
 
 def _is_abstract(method: cst.FunctionDef, is_needed: bool) -> bool:

@@ -31,7 +31,8 @@ class CastDiscarded(Rule):
 
     ## Silent on
     - Modules, and values that are not known to be tensors.
-    - A cast to the dtype that the tensor already has, or a move to the device that it is on.
+    - A cast to the dtype that the tensor already has, or a move to the device that it is on. In
+      `.to(x)`, an unknown `x` is taken for a device only if its name has the word device.
     - A local variable that is not used again, or that each later use converts in the same way.
     - A notebook cell's last expression, and code that expects an error.
     - A bare `.cpu()` of a tensor that is not used again, which waits for the device.

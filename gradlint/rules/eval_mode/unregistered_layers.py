@@ -35,8 +35,8 @@ class UnregisteredLayers(Rule):
     - Modules that the caller hands in, and those whose `parameters()` are asked for directly.
     - A literal list of one module, the usual way to hide it on purpose.
     - Classes that override `parameters`, `to` or `_apply`.
-    - A base class that the file never builds: it is abstract, it has neither a `forward` nor a use
-      for the layers, or all its heirs in the file register them. An heir that does not is reported.
+    - A base class that the file never builds: it is abstract, or all its heirs in the file register
+      the layers. An heir that does not is reported.
 
     ## Fix
     Wraps a flat list in `ModuleList`, or a dict in `ModuleDict`. Unsafe: the layers are then
