@@ -77,7 +77,8 @@ class Passes:
                 yield each
 
     def last_training(self, later: Pass) -> Pass | None:
-        earlier = (each for each in reversed(self.by_model[later.model]) if each.backwards)
+        every = self.by_model[later.model]
+        earlier = (each for each in reversed(every[: every.index(later)]) if each.backwards)
         return next((e for e in earlier if ordering.can_lead_to(e.call, later.call)), None)
 
     @cached_property
